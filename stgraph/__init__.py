@@ -1,0 +1,39 @@
+"""Kriging, forecasting and gap filling on sensor networks."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `stgraph --help` needs no torch and the ops need no pandas.
+_HOMES = {
+    "ColdStart": "stgraph.tasks.coldstart",
+    "Evaluation": "stgraph.tasks.evaluation",
+    "Forecaster": "stgraph.tasks.forecaster",
+    "Graph": "stgraph.graph",
+    "Imputer": "stgraph.tasks.imputer",
+    "InputError": "stgraph.errors",
+    "Kriger": "stgraph.tasks.kriger",
+    "SensorData": "stgraph.data.sensor_data",
+    "backend": "stgraph.ops",
+    "evaluate": "stgraph.tasks.evaluation",
+    "load": "stgraph.tasks.base",
+    "read": "stgraph.io",
+    "read_places": "stgraph.io",
+}
+_SUBMODULES = ("models", "nn", "ops", "reference")
+
+__all__ = [*_HOMES, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"stgraph.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'stgraph' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

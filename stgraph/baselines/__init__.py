@@ -1,0 +1,1 @@
+"""Classical methods, which every fit is scored against."""

@@ -1,0 +1,1 @@
+"""Readings in memory: time axes, coordinates, scaling and scores."""

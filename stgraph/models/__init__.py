@@ -1,0 +1,1 @@
+"""The three networks: plain modules, tensors in and out."""

@@ -1,0 +1,1 @@
+"""The blocks of the three models, as reusable layers."""

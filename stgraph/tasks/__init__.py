@@ -1,0 +1,1 @@
+"""The estimators: ids, times and units on top of the models."""
