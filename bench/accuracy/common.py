@@ -1,0 +1,62 @@
+"""What the accuracy benchmarks share: finding the data, timing a fit and storing rows."""
+
+import os
+import platform
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+import stgraph as sg
+
+RESULTS = Path(__file__).parent.parent / "results"
+
+
+def folder(name: str) -> Path:
+    if "STGRAPH_DATA" not in os.environ:
+        raise SystemExit("set STGRAPH_DATA to the folder of the data sets (see docs/accuracy.md)")
+    return Path(os.environ["STGRAPH_DATA"]) / name
+
+
+def read(name: str) -> Any:
+    """A data set, with its sensors and edges where it has them."""
+    tables = {table: folder(name) / f"{table}.csv" for table in ("sensors", "edges")}
+    return sg.read(
+        folder(name) / "readings.parquet",
+        missing=[0] if name == "metr-la" else [],
+        **{table: path for table, path in tables.items() if path.exists()},
+    )
+
+
+@contextmanager
+def timed() -> Iterator[dict[str, Any]]:
+    """Yield a dict that holds the block's time and the hardware once it ends."""
+    cost: dict[str, Any] = {}
+    wall, cpu = time.perf_counter(), time.process_time()
+    yield cost
+    cost["wall_s"] = round(time.perf_counter() - wall, 1)
+    cost["cpu_s"] = round(time.process_time() - cpu, 1)
+    cost["threads"] = torch.get_num_threads()
+    cost["hardware"] = _hardware()
+    cost["torch"] = torch.__version__
+
+
+def _hardware() -> str:
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name()
+    return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+
+
+def store(name: str, rows: Sequence[dict[str, Any]], keys: Sequence[str]) -> pd.DataFrame:
+    """Merge `rows` into results/accuracy-NAME.csv, replacing those with the same `keys`."""
+    path = RESULTS / f"accuracy-{name}.csv"
+    earlier = [pd.read_csv(path)] if path.exists() else []
+    table = pd.concat([*earlier, pd.DataFrame(rows)]).drop_duplicates(list(keys), keep="last")
+    table = table.sort_values(list(keys))
+    RESULTS.mkdir(exist_ok=True)
+    table.to_csv(path, index=False, float_format="%.6g")
+    return table

@@ -1,0 +1,115 @@
+"""What one fit shares between its stages: clock, seed, device, rank and checkpoint."""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from stgraph.errors import InputError
+from stgraph.training.checkpoint import Checkpoint
+
+
+def pick_device(name: str | torch.device) -> torch.device:
+    """Resolve "auto" to this process's GPU where there is one, and check any other name."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
+    if device.type == "cuda":
+        if device.index is None and "LOCAL_RANK" in os.environ:
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        if (device.index or 0) >= torch.cuda.device_count():
+            raise InputError(f"device {name}: torch sees {torch.cuda.device_count()} GPUs")
+    return device
+
+
+def rank() -> int:
+    """This process's rank under `torchrun`, else 0. Only rank 0 prints and writes."""
+    return int(os.environ.get("RANK", 0)) if _world_size() > 1 else 0
+
+
+def _world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Predict without gradients, autocast or TF32, so that all devices agree."""
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        device = "cuda" if torch.cuda.is_initialized() else "cpu"
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            with torch.autocast(device, enabled=False):
+                yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
+
+
+@dataclass
+class Run:
+    """One fit. The clock of `max_time` starts when this is made."""
+
+    seed: int = 0
+    device: torch.device = torch.device("cpu")
+    max_time: float | None = None
+    verbose: bool = False
+    checkpoint: Checkpoint | None = None
+    interrupted: bool = False
+    started: float = field(default_factory=time.monotonic)
+
+    def seconds_left(self) -> float:
+        if self.interrupted:
+            return 0.0
+        if self.max_time is None:
+            return math.inf
+        return max(0.0, self.started + self.max_time - time.monotonic())
+
+    def rng(self, *stream: int) -> np.random.Generator:
+        """A generator that depends only on the seed and `stream`: the same on every rank."""
+        return np.random.default_rng([self.seed, len(stream), *stream])
+
+    def seed_torch(self, *stream: int) -> None:
+        seed = int(self.rng(*stream).integers(2**62))
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                torch.cuda.manual_seed(seed)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Seed torch, and hand the caller's random state back afterwards."""
+        devices = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(devices), torch.enable_grad():
+            self.seed_torch()
+            yield
+
+    @property
+    def distributed(self) -> bool:
+        return _world_size() > 1
+
+    def join(self) -> None:
+        """Join the other processes of `torchrun`, unless the caller already has."""
+        if not dist.is_initialized():
+            dist.init_process_group("cpu:gloo,cuda:nccl" if self.device.type == "cuda" else "gloo")
+
+    def agree(self, value: float) -> float:
+        """Rank 0's `value`: clocks and rounding differ, and all ranks must decide alike."""
+        if not self.distributed:
+            return value
+        shared = torch.tensor(value, dtype=torch.float64)
+        dist.broadcast(shared, 0)
+        return float(shared)
