@@ -1,0 +1,201 @@
+// Vectors of the width of the instruction set being compiled, on GCC/Clang vector extensions:
+// arithmetic, comparisons, `mask ? a : b` and `v[lane]` work on them. No access needs alignment.
+#pragma once
+
+#include <utility>
+
+#include "common/dtype.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define STG_INLINE inline __attribute__((always_inline))
+
+namespace stg::STG_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64, kRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kVectorBytes = 16, kRegisters = 32;
+#else
+constexpr int kVectorBytes = 16, kRegisters = 16;
+#endif
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <class T, int lanes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(lanes * sizeof(T))));
+};
+template <class T, int lanes = kLanes<T>>
+using Vec = typename VectorOf<T, lanes>::type;
+
+template <class T>
+STG_INLINE Vec<T> splat(T value) {
+  return value - Vec<T>{};
+}
+
+// What a vector of T is in registers: floats for the 16-bit float types, else T itself.
+template <class T>
+using Wide = std::conditional_t<std::is_class_v<T>, float, T>;
+
+namespace detail {
+
+using Bits16 = Vec<uint16_t, kLanes<float>>;
+template <class T>
+using Stored = Vec<std::conditional_t<std::is_class_v<T>, uint16_t, T>, kLanes<Wide<T>>>;
+
+template <class T>
+STG_INLINE Vec<Wide<T>> widen(Stored<T> stored) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+#if defined(__AVX512F__)
+    return Vec<float>(Vec<uint32_t>(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(stored))) << 16);
+#elif defined(__AVX2__)
+    return Vec<float>(Vec<uint32_t>(_mm256_cvtepu16_epi32(__m128i(stored))) << 16);
+#else
+    return Vec<float>(__builtin_convertvector(stored, Vec<uint32_t>) << 16);
+#endif
+  } else if constexpr (std::is_same_v<T, Half>) {
+#if defined(__AVX512F__)
+    return _mm512_maskz_cvtph_ps(0xffff, __m256i(stored));
+#elif defined(__AVX2__)
+    return _mm256_cvtph_ps(__m128i(stored));
+#else
+    Vec<float> wide{};
+    for (int i = 0; i < kLanes<float>; ++i) wide[i] = bit_cast<Half>(uint16_t(stored[i]));
+    return wide;
+#endif
+  } else {
+    return stored;
+  }
+}
+
+template <class T>
+STG_INLINE Stored<T> narrow(Vec<Wide<T>> value) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const auto bits = Vec<uint32_t>(value);
+    const auto rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+    return __builtin_convertvector(value == value ? rounded : splat<uint32_t>(0x7fc0), Bits16);
+  } else if constexpr (std::is_same_v<T, Half>) {
+#if defined(__AVX512F__)
+    return Bits16(_mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__AVX2__)
+    return Bits16(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+#else
+    Bits16 stored{};
+    for (int i = 0; i < kLanes<float>; ++i) stored[i] = Half(value[i]).bits;
+    return stored;
+#endif
+  } else {
+    return value;
+  }
+}
+
+template <int half, class V, size_t... lane>
+STG_INLINE V interleave(V a, V b, std::index_sequence<lane...>) {
+  constexpr size_t lanes = sizeof...(lane);
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (half * lanes / 2 + lane / 2 + lane % 2 * lanes)...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){(half * lanes / 2 + lane / 2 + lane % 2 * lanes)...});
+#endif
+}
+
+}  // namespace detail
+
+template <class T>
+STG_INLINE Vec<Wide<T>> load(const T* source) {
+  detail::Stored<T> stored;
+  memcpy(&stored, source, sizeof stored);
+  return detail::widen<T>(stored);
+}
+
+template <class T>
+STG_INLINE void store(T* target, Vec<Wide<T>> value) {
+  const auto stored = detail::narrow<T>(value);
+  memcpy(static_cast<void*>(target), &stored, sizeof stored);
+}
+
+// Reads the first count lanes (0 to all) and nothing beyond them; the others are zero.
+template <class T>
+STG_INLINE Vec<Wide<T>> load_partial(const T* source, int count) {
+  using Stored = detail::Stored<T>;
+#if defined(__AVX512F__)
+  const uint64_t bytes = _bzhi_u64(~0ull, count * sizeof(T));
+  if constexpr (sizeof(Stored) == 64) {
+    return detail::widen<T>(Stored(_mm512_maskz_loadu_epi8(bytes, source)));
+  } else {
+    return detail::widen<T>(Stored(_mm256_maskz_loadu_epi8(bytes, source)));
+  }
+#else
+#if defined(__AVX2__)
+  if constexpr (sizeof(T) >= 4) {
+    const auto words = Vec<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count * sizeof(T) / 4);
+    return Stored(_mm256_maskload_epi32(reinterpret_cast<const int*>(source), __m256i(words)));
+  }
+#endif
+  Stored stored{};
+  if (count > 0) memcpy(&stored, source, count * sizeof(T));
+  return detail::widen<T>(stored);
+#endif
+}
+
+template <class T>
+STG_INLINE void store_partial(T* target, Vec<Wide<T>> value, int count) {
+  const auto stored = detail::narrow<T>(value);
+#if defined(__AVX512F__)
+  const uint64_t bytes = _bzhi_u64(~0ull, count * sizeof(T));
+  if constexpr (sizeof stored == 64) _mm512_mask_storeu_epi8(target, bytes, __m512i(stored));
+  else _mm256_mask_storeu_epi8(target, bytes, __m256i(stored));
+#else
+  if (count > 0) memcpy(static_cast<void*>(target), &stored, count * sizeof(T));
+#endif
+}
+
+// Combines the lanes pairwise, halving the vector at each step.
+template <class V, class Combine>
+STG_INLINE auto reduce(V value, Combine combine) {
+  using T = std::decay_t<decltype(value[0])>;
+  constexpr int lanes = sizeof(V) / sizeof(T);
+  if constexpr (lanes == 2) {
+    return T(combine(T(value[0]), T(value[1])));
+  } else {
+    Vec<T, lanes / 2> halves[2];
+    memcpy(halves, &value, sizeof value);
+    return reduce(combine(halves[0], halves[1]), combine);
+  }
+}
+
+template <class V>
+STG_INLINE auto reduce_sum(V value) {
+  return reduce(value, [](auto a, auto b) { return a + b; });
+}
+
+template <class V>
+STG_INLINE auto reduce_max(V value) {
+  return reduce(value, [](auto a, auto b) { return a > b ? a : b; });
+}
+
+// Transposes a square block held as one vector per row.
+template <class V, size_t lanes>
+STG_INLINE void transpose(V (&rows)[lanes]) {
+  static_assert(sizeof(V) == lanes * sizeof(rows[0][0]));
+#pragma GCC unroll 4
+  for (size_t round = 1; round < lanes; round *= 2) {
+    V mixed[lanes];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < lanes / 2; ++i) {
+      const V a = rows[i], b = rows[i + lanes / 2];
+      mixed[2 * i] = detail::interleave<0>(a, b, std::make_index_sequence<lanes>{});
+      mixed[2 * i + 1] = detail::interleave<1>(a, b, std::make_index_sequence<lanes>{});
+    }
+#pragma GCC unroll 16
+    for (size_t i = 0; i < lanes; ++i) rows[i] = mixed[i];
+  }
+}
+
+}  // namespace stg::STG_ISA

@@ -1,0 +1,2 @@
+#include "cpu/parallel.h"
+#include "cpu/simd.h"

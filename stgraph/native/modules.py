@@ -1,0 +1,34 @@
+"""Loading the compiled modules, and refusing those that are missing or stale."""
+
+import functools
+import hashlib
+import importlib
+import importlib.util
+from pathlib import Path
+from types import ModuleType
+
+SOURCES = Path(__file__).parents[2] / "csrc"
+REBUILD = "run `pip install .` in stgraph's source folder"
+CUDA_BUILT = importlib.util.find_spec("_stgraph_cuda") is not None
+
+
+def source_stamp() -> str:
+    """The digest of csrc/ that CMakeLists.txt compiles into each module."""
+    files = (path for path in SOURCES.rglob("*") if path.suffix in (".h", ".cpp", ".cuh", ".cu"))
+    digests = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in files)
+    return hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+@functools.cache
+def load_module(device_type: str) -> ModuleType:
+    """The compiled module for "cpu" or "cuda"."""
+    name = f"_stgraph_{device_type}"
+    try:
+        module = importlib.import_module(name)
+    except ImportError as error:
+        message = f"stgraph's compiled module {name} did not load ({error}): {REBUILD}"
+        raise ImportError(message) from error
+    # An installed package has no sources beside it, and came in one wheel with its modules.
+    if (SOURCES / "common" / "registry.cpp").exists() and module.stamp != source_stamp():
+        raise ImportError(f"{module.__file__} was built from other sources than these: {REBUILD}")
+    return module
