@@ -24,3 +24,17 @@ def coordinates(table: pd.DataFrame | None) -> tuple[np.ndarray, bool]:
     if unplaced.any():
         raise InputError(f"{table.index[unplaced.argmax()]!r} has no {' and '.join(columns)}")
     return points, columns == ("lat", "lon")
+
+
+def outlying(points: np.ndarray, geographic: bool) -> np.ndarray:
+    """Which points lie many times farther from the middle than three quarters of them do."""
+    from stgraph.space import embed  # loads scipy, which data without coordinates never need
+
+    if len(points) < (3 if geographic else 5):
+        return np.zeros(len(points), bool)
+    embedded = embed(points, geographic)
+    reach = np.linalg.norm(embedded - np.median(embedded, axis=0), axis=1)
+    usual = np.quantile(reach, 0.75, method="lower")
+    if geographic:
+        return reach > max(10 * usual, 200.0)  # km; a nearer sensor is just out of town
+    return (reach > 100 * usual) & (usual > 0)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import tzinfo
 
 import numpy as np
 import pandas as pd
@@ -45,17 +46,21 @@ def step_length(freq: str | int) -> pd.Timedelta | None:
     return pd.Timedelta(offset) if isinstance(offset, offsets.Tick) else None
 
 
+def on_wall_clock(wall: pd.DatetimeIndex, zone: tzinfo | None) -> pd.DatetimeIndex:
+    """Steps of days and longer in a zone, where a clock change can skip or repeat midnight."""
+    return wall.tz_localize(zone, ambiguous=np.ones(len(wall), bool), nonexistent="shift_forward")
+
+
 def future_times(data: SensorData, steps: int) -> pd.Index:
     """The `steps` stamps that follow the last row."""
     last, name = data.times[-1], data.times.name
     if not isinstance(data.freq, str):
         return pd.Index(last + data.freq * np.arange(1, steps + 1), name=name)
     step = step_length(data.freq)
-    if step is not None and step < DAY:
+    if step is not None and step % DAY:
         return pd.date_range(last, periods=steps + 1, freq=data.freq, name=name)[1:]
-    # Days and longer follow the wall clock, whose midnight a clock change can skip or repeat.
-    wall = pd.date_range(last.tz_localize(None), periods=steps + 1, freq=data.freq, name=name)[1:]
-    return wall.tz_localize(last.tz, ambiguous=np.ones(steps, bool), nonexistent="shift_forward")
+    wall = pd.date_range(last.tz_localize(None), periods=steps + 1, freq=data.freq, name=name)
+    return on_wall_clock(wall[1:], last.tz)
 
 
 def calendar(times: pd.Index, freq: str | int) -> Calendar:
@@ -64,13 +69,13 @@ def calendar(times: pd.Index, freq: str | int) -> Calendar:
     step = step_length(freq)
     if step is None:
         if freq == "B":
-            return Calendar(zeros, times.dayofweek.to_numpy(np.int64), 1, 5)
+            return Calendar(zeros, times.day_of_week.to_numpy(np.int64), 1, 5)
         return Calendar(zeros, zeros.copy(), 1, 1)
     if step >= 7 * DAY:
         return Calendar(zeros, zeros.copy(), 1, 1)
     slots = min(math.ceil(DAY / step), _MOST_SLOTS)
     seconds = (times.hour * 3600 + times.minute * 60 + times.second).to_numpy(np.int64)
-    return Calendar(seconds * slots // 86400, times.dayofweek.to_numpy(np.int64), slots, 7)
+    return Calendar(seconds * slots // 86400, times.day_of_week.to_numpy(np.int64), slots, 7)
 
 
 def seasonal_periods(freq: str | int) -> tuple[int, ...]:

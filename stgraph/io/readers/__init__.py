@@ -1,0 +1,1 @@
+"""From files, DataFrames and arrays to `SensorData`. `read.py` is the way in."""

@@ -1,0 +1,144 @@
+"""Rows of readings to a `[time, sensor, channel]` array."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from stgraph.data.sensor_data import SensorData
+from stgraph.errors import InputError
+from stgraph.io.readers import limits
+from stgraph.io.readers.axis import make_axis, parse_freq
+from stgraph.io.readers.cells import identifiers, numbers
+from stgraph.io.readers.dates import Stamps, parse_stamps
+from stgraph.io.readers.layout import Layout
+from stgraph.io.readers.options import Options, option, quoted
+from stgraph.io.readers.table import Table
+from stgraph.io.readers.zones import localize
+
+Describe = Callable[[int, int], str]
+
+
+def _combine(keys: np.ndarray, values: np.ndarray, how: str) -> tuple[np.ndarray, np.ndarray]:
+    """One row for each key. Missing readings take no part."""
+    groups = pd.DataFrame(values).groupby(keys, sort=False)
+    merged = groups.sum(min_count=1) if how == "sum" else groups.agg(how)
+    return merged.index.to_numpy(), merged.to_numpy()
+
+
+def _without_duplicates(
+    keys: np.ndarray, values: np.ndarray, table: Table, describe: Describe, options: Options
+) -> tuple[np.ndarray, np.ndarray]:
+    repeated = pd.Index(keys).duplicated(keep=False)
+    if not repeated.any():
+        return keys, values
+    rows = np.flatnonzero(repeated)
+    again, cells, how = keys[rows], values[rows], options.duplicates
+    if how == "error":
+        first = pd.DataFrame(cells).groupby(again).transform("first").to_numpy()
+        clashes = np.argwhere((cells != first) & ~np.isnan(cells))
+        if len(clashes):
+            row, column = clashes[0]
+            raise InputError(
+                f"{table.place(rows[row])}: {describe(rows[row], column)} has two readings, "
+                f"{first[row, column]:.15g} and {cells[row, column]:.15g}; combine them with "
+                f"{option('duplicates', 'mean')}{_other_causes(table, rows[again == again[row]])}"
+            )
+    elif how == "mean":  # a row that two overlapping files share must not count twice
+        distinct = ~pd.DataFrame(cells).assign(key=again).duplicated().to_numpy()
+        again, cells = again[distinct], cells[distinct]
+    again, cells = _combine(again, cells, "first" if how == "error" else how)
+    if how != "error":
+        options.notes.append(f"{len(rows):,} rows that share a time were combined ({how})")
+    return np.concatenate([keys[~repeated], again]), np.concatenate([values[~repeated], cells])
+
+
+def _other_causes(table: Table, rows: np.ndarray) -> str:
+    if len(set(table.file_of_row[rows])) > 1:
+        return f", or, if each file is one sensor, give {option('id_column', 'file')}"
+    return (
+        f", tell the rows apart with {option('id_column')}, or, if clocks went back then, "
+        f"give {option('timezone')}"
+    )
+
+
+def _channels(table: Table, layout: Layout, options: Options) -> tuple[np.ndarray, list[str]]:
+    """Each row's channel by `channel_column`, in the order that `where` lists them."""
+    column = table.column(options.channel_column or "")
+    if len(layout.values) > 1:
+        raise InputError(
+            f"channel_column needs one column of readings: give {option('value_column')}"
+        )
+    codes, labels = identifiers(table, [column])
+    asked = [
+        v.casefold() for k, vs in options.where.items() if table.lookup(k) == column for v in vs
+    ]
+    rank = [asked.index(x.casefold()) if x.casefold() in asked else len(asked) for x in labels]
+    order = np.argsort(rank, kind="stable")
+    return np.argsort(order)[codes], [labels[n] for n in order]
+
+
+def _date_steps(stamps: Stamps, options: Options) -> Stamps:
+    """Integer steps as dates, counted from `start`."""
+    steps = stamps.index
+    if isinstance(steps, pd.DatetimeIndex):
+        raise InputError("start is for readings without dates, and these have dates")
+    freq = parse_freq(options.freq or "", "freq", dated=True)
+    count = int(steps.max()) - int(steps.min()) + 1
+    limits.check_size(count, limits.MAX_STEPS, "the readings", "steps")
+    try:
+        dates = pd.date_range(options.start, periods=count, freq=freq)
+    except (ValueError, TypeError):
+        raise InputError(
+            f"start must be a date such as 2018-01-31, got {options.start!r}"
+        ) from None
+    return Stamps(stamps.codes, dates[steps - steps.min()])
+
+
+def assemble(table: Table, layout: Layout, options: Options) -> SensorData:
+    series, width = layout.sensor_of_row, max(len(layout.ids), 1)
+    ids, channels = (layout.ids, layout.values) if layout.ids else (layout.values, ["value"])
+    if options.channel_column:
+        channel_of_row, channels = _channels(table, layout, options)
+        series, width = series * np.int64(len(channels)) + channel_of_row, width * len(channels)
+
+    stamps = parse_stamps(table, layout.time, options)
+    values = numbers(table, layout.values, options.decimal, options.missing)
+    if options.start is not None:
+        stamps = _date_steps(stamps, options)
+    stamps = localize(stamps, series, table, layout.time[0], options)
+    rank, distinct = pd.factorize(stamps.index, sort=True)
+    in_order = np.array_equal(rank, np.arange(len(rank)))
+    stamp_of_row = stamps.codes if in_order else rank[stamps.codes]
+    axis = make_axis(distinct, stamp_of_row, series, table.name, options)
+    shape = (len(axis.times), len(ids), len(channels))
+    what = "{}, as {:,} steps of {:,} sensors".format(table.name, *shape)
+    limits.check_size(shape[0] * shape[1] * shape[2], limits.MAX_CELLS, what, "cells")
+
+    def describe(row: int, column: int) -> str:
+        sensor = ids[layout.sensor_of_row[row] if layout.ids else column]
+        return f"sensor {quoted(sensor)} at {distinct[stamp_of_row[row]]}"
+
+    def cell_of(stamp: np.ndarray, series: np.ndarray) -> np.ndarray:
+        cells = (axis.positions * width)[stamp]
+        cells += series
+        return cells
+
+    cells = cell_of(stamp_of_row, series)
+    seen = np.zeros(shape[0] * width, bool)
+    seen[cells] = True
+    if np.count_nonzero(seen) < len(cells):
+        keys = stamp_of_row * np.int64(width) + series
+        keys, values = _without_duplicates(keys, values, table, describe, options)
+        cells = cell_of(*np.divmod(keys, width))
+        if options.resample is not None:
+            order = np.argsort(keys)  # `first` and `last` go by time
+            cells, values = _combine(cells[order], values[order], options.aggregate)
+    grid = np.empty((len(seen), values.shape[1]))
+    grid[~seen] = np.nan
+    grid[cells] = values
+    if np.isnan(np.fmax.reduce(grid, axis=None)):
+        raise InputError(f"{table.name}: every reading is missing")
+    return SensorData(
+        grid.reshape(shape), axis.times.rename("time"), tuple(ids), tuple(channels), axis.freq
+    )

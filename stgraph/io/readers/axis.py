@@ -1,0 +1,253 @@
+"""From the stamps that occur to a regular time axis."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.frequencies import to_offset
+
+from stgraph.data.timeline import DAY, on_wall_clock, step_length
+from stgraph.errors import InputError
+from stgraph.io.readers import limits
+from stgraph.io.readers.options import Options, option
+
+_UNITS = {"D": DAY, **{unit: pd.Timedelta(1, unit) for unit in ("h", "min", "s", "ms", "us", "ns")}}
+_ROUND_STEPS = (
+    "1s",
+    "10s",
+    "1min",
+    "5min",
+    "10min",
+    "15min",
+    "30min",
+    "1h",
+    "3h",
+    "6h",
+    "1D",
+    "7D",
+)
+_SPELLINGS = {
+    "H": "h",
+    "hour": "h",
+    "T": "min",
+    "minute": "min",
+    "S": "s",
+    "d": "D",
+    "day": "D",
+    "w": "W",
+    "week": "W",
+    "M": "MS",
+    "month": "MS",
+    "Q": "QS",
+    "Y": "YS",
+    "year": "YS",
+}
+_LEAST_FILL = 0.1
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The regular `times`, and the position on them of each stamp (-1 for one that is off)."""
+
+    times: pd.Index
+    freq: str | int
+    positions: np.ndarray
+
+
+def _spell_step(step: pd.Timedelta) -> str:
+    unit = next(unit for unit, length in _UNITS.items() if not step % length)
+    return f"{step // _UNITS[unit]}{unit}"
+
+
+def parse_freq(given: str | int, name: str, dated: bool) -> str | int:
+    """A user's step as a pandas alias, or as an integer where the times are steps."""
+    text = str(given).strip()
+    if not dated:
+        if not text.isdecimal() or int(text) < 1:
+            raise InputError(f"the times are whole steps, so {name} must be one too, got {given!r}")
+        return int(text)
+    parts = re.fullmatch(r"(\d*)\s*([A-Za-z].*)", text)
+    try:
+        offset = parts and to_offset(parts[1] + _SPELLINGS.get(parts[2], parts[2]))
+    except ValueError:
+        offset = None
+    if offset is None or offset.n < 1:
+        raise InputError(f"{name} must be a step such as 5min, 1h, 1D, B, W or MS, got {given!r}")
+    step = step_length(offset.freqstr)
+    return offset.freqstr if step is None else to_offset(_spell_step(step)).freqstr
+
+
+def _common_step(stamps: pd.DatetimeIndex) -> pd.Timedelta:
+    return pd.Timedelta(int(np.gcd.reduce(np.diff(stamps.asi8))), stamps.unit)
+
+
+def _months(wall: pd.DatetimeIndex) -> np.ndarray:
+    return (wall.year * 12 + wall.month).to_numpy(np.int64)
+
+
+def _monthly_freq(wall: pd.DatetimeIndex) -> str | None:
+    months = np.diff(_months(wall))
+    if months.min() < 1:
+        return None
+    count, month = int(np.gcd.reduce(months)), wall[0].month_name()[:3].upper()
+    for edge, fits in (("S", wall.is_month_start), ("E", wall.is_month_end)):
+        if fits.all():
+            if count % 12 == 0:
+                return f"{count // 12}Y{edge}-{month}"
+            return f"Q{edge}-{month}" if count == 3 else f"{count}M{edge}"
+    for alias in ("BME", "BMS"):
+        if all(map(to_offset(alias).is_on_offset, wall)):
+            return f"{count}{alias}"
+    return None
+
+
+def _infer_freq(stamps: pd.Index) -> str | int:
+    """The longest step on which all of these sorted, distinct stamps lie."""
+    if not isinstance(stamps, pd.DatetimeIndex):
+        return int(np.gcd.reduce(np.diff(stamps))) if len(stamps) > 1 else 1
+    if len(stamps) == 1:
+        return "D" if stamps[0] == stamps[0].normalize() else "h"
+    wall = stamps.tz_localize(None)
+    step = _common_step(wall)
+    if not step or step % DAY:
+        alias = _spell_step(_common_step(stamps))
+    elif monthly := _monthly_freq(wall):
+        alias = monthly
+    elif step == DAY and wall.day_of_week.max() < 5 and (np.diff(wall.day_of_week) < 0).any():
+        alias = "B"
+    elif step % (7 * DAY):
+        alias = _spell_step(step)
+    else:
+        alias = f"{step.days // 7}W-{wall[0].day_name()[:3].upper()}"
+    return to_offset(alias).freqstr
+
+
+def _count_steps(stamps: pd.Index, freq: str | int) -> float:
+    """About how many steps the stamps span, without building them."""
+    if not isinstance(freq, str):
+        return (int(stamps[-1]) - int(stamps[0])) // freq + 1
+    origin, offset = pd.Timestamp("2001-01-01"), to_offset(freq)
+    step = step_length(freq) or (origin + 6 * offset - (origin + offset)) / 5
+    return (stamps[-1] - stamps[0]) / step + 1
+
+
+def regular_times(first: pd.Timestamp | int, last: pd.Timestamp | int, freq: str | int) -> pd.Index:
+    if not isinstance(freq, str):
+        return pd.Index(np.arange(first, last + 1, freq))
+    step = step_length(freq)
+    if step is not None and step % DAY:
+        return pd.date_range(first, last, freq=freq)
+    start, stop = pd.Timestamp(first), pd.Timestamp(last)
+    wall = pd.date_range(start.tz_localize(None), stop.tz_localize(None), freq=freq)
+    return on_wall_clock(wall, start.tz)
+
+
+def is_regular(stamps: pd.DatetimeIndex) -> bool:
+    """Whether the stamps fill most of some regular axis."""
+    stamps = _to_month_starts(stamps.unique().sort_values())
+    return len(stamps) > 0.5 * _count_steps(stamps, _infer_freq(stamps))
+
+
+def _to_month_starts(stamps: pd.Index) -> pd.Index:
+    """Monthly data stamped within the month, such as on the 15th, move to its first day."""
+    if not isinstance(stamps, pd.DatetimeIndex) or len(stamps) < 3:
+        return stamps
+    wall = stamps.tz_localize(None)
+    gaps = wall[1:] - wall[:-1]
+    if gaps.min() < 27 * DAY or (gaps.nunique() == 1 and wall.day.nunique() > 1):
+        return stamps
+    if wall.day.max() - wall.day.min() > 3 or _monthly_freq(wall):
+        return stamps
+    return on_wall_clock(wall.to_period("M").to_timestamp(), stamps.tz)
+
+
+def _settle_clock(stamps: pd.Index, options: Options) -> pd.Index:
+    """Restamp a series that is regular by the calendar but not in elapsed time."""
+    moved = _to_month_starts(stamps)
+    if moved is not stamps:
+        options.notes.append("monthly stamps are moved to the first day of their month")
+        return moved
+    if isinstance(stamps, pd.DatetimeIndex) and stamps.tz is not None and len(stamps) > 1:
+        wall = stamps.tz_localize(None)
+        on_wall, elapsed = _common_step(wall), _common_step(stamps)
+        if wall.is_unique and elapsed < on_wall < DAY:
+            options.notes.append("steps follow the local clock across its changes: times are local")
+            return wall
+        if elapsed >= DAY and on_wall < DAY:
+            options.notes.append("steps keep their length when clocks change: times are in UTC")
+            return stamps.tz_convert("UTC")
+    return stamps
+
+
+def _binned(stamps: pd.Index, freq: str | int) -> Axis:
+    if not isinstance(freq, str):
+        bins = stamps.to_numpy() // freq
+        return Axis(regular_times(bins[0] * freq, bins[-1] * freq, freq), freq, bins - bins[0])
+    sizes = pd.Series(0, index=stamps).resample(freq).size()
+    return Axis(sizes.index, freq, np.repeat(np.arange(len(sizes)), sizes))
+
+
+def _check_usual_gap(
+    stamps: pd.Index, freq: str | int, rows: np.ndarray, series: np.ndarray, name: str
+) -> None:
+    """Refuse a step so fine that a sensor's consecutive readings are seldom one step apart."""
+    order = np.lexsort((rows, series))
+    rows, same = rows[order], np.diff(series[order]) == 0
+    if not same.any():
+        rows, same = np.arange(len(stamps)), np.ones(len(stamps) - 1, bool)
+    gaps = (stamps[rows[1:]] - stamps[rows[:-1]])[same & (np.diff(rows) > 0)]
+    step = step_length(freq) if isinstance(freq, str) else freq
+    if step is None or not len(gaps):
+        return
+    counts = gaps.value_counts()
+    if 2 * counts.get(step, 0) >= counts.max():
+        return
+    usual = gaps.sort_values()[len(gaps) // 2]
+    if isinstance(freq, str):
+        bins = next((s for s in _ROUND_STEPS if pd.Timedelta(s) >= 0.9 * usual), "MS")
+        usual, step = _spell_step(usual), _spell_step(step)
+    else:
+        bins = str(usual)
+    raise InputError(
+        f"{name}: the times are not regular: a sensor's readings are usually {usual} apart, but "
+        f"only a step of {step} fits them all; bin them with {option('resample', bins)}"
+    )
+
+
+def make_axis(
+    stamps: pd.Index, rows: np.ndarray, series: np.ndarray, name: str, options: Options
+) -> Axis:
+    """The axis for sorted, distinct `stamps`. Row `r` is `series[r]` at `stamps[rows[r]]`."""
+    dated = isinstance(stamps, pd.DatetimeIndex)
+    given = options.resample if options.resample is not None else options.freq
+    if options.resample is None:
+        stamps = _settle_clock(stamps, options)
+    if given is None:
+        freq = _infer_freq(stamps)
+    else:
+        freq = parse_freq(given, "freq" if options.resample is None else "resample", dated)
+        if freq == "W-SUN" and options.resample is None:
+            freq = f"W-{stamps[0].day_name()[:3].upper()}"
+    steps = _count_steps(stamps, freq)
+    if given is None and len(rows) < 0.75 * steps * (int(series.max()) + 1):
+        _check_usual_gap(stamps, freq, rows, series, name)
+        if len(stamps) < _LEAST_FILL * steps:
+            at = int(np.argmax(stamps[1:] - stamps[:-1]))
+            raise InputError(
+                f"{name}: only {len(stamps):,} of {int(steps):,} steps have a row, none between "
+                f"{stamps[at]} and {stamps[at + 1]}; correct that time, or keep the gaps "
+                f"with {option('freq', freq)}"
+            )
+    span = f"{name}, from {stamps[0]} to {stamps[-1]} by {freq}"
+    limits.check_size(steps, limits.MAX_STEPS, span, "steps")
+    if options.resample is not None:
+        return _binned(stamps, freq)
+    times = regular_times(stamps[0], stamps[-1], freq)
+    positions = times.get_indexer(stamps)
+    if positions.min() < 0:
+        raise InputError(
+            f"{name}: {stamps[positions.argmin()]} is not on a step of {freq} from {stamps[0]}; "
+            f"bin the readings with {option('resample', freq)}"
+        )
+    return Axis(times, freq, positions)

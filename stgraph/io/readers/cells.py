@@ -1,0 +1,176 @@
+"""Cells to numbers and ids."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stgraph.errors import InputError
+from stgraph.io.readers.options import Options, listing, option, quoted
+from stgraph.io.readers.table import Table, as_text
+
+_NO_VALUE = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "-", "--", "–", "—", ".")
+NO_VALUE = frozenset(
+    ("NaN", *_NO_VALUE, *map(str.upper, _NO_VALUE), *map(str.capitalize, _NO_VALUE))
+)
+_SPACES = " '’\u00a0\u202f\u2009"
+
+
+def _number_pattern(mark: str, group: str) -> str:
+    whole = rf"\d+|[1-9]\d{{0,2}}([{group}{_SPACES}]\d{{3}})+"
+    return rf"^[-+−]?(({whole})([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
+
+
+_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+
+
+def _strings(labels: pd.Index) -> pa.Array:
+    array = pa.array(labels, pa.large_string())
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _matches(labels: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(labels, pattern).to_numpy(zero_copy_only=False)
+
+
+def _says_nothing(labels: pa.Array, missing: Sequence[str] = ()) -> np.ndarray:
+    words = pa.array([*_NO_VALUE, *(word.strip().lower() for word in missing)], labels.type)
+    return pc.is_in(pc.utf8_lower(labels), words).to_numpy(zero_copy_only=False)
+
+
+def number_share(column: pd.Series, loosely: bool = False) -> float:
+    """The share of distinct cells that are numbers, or, `loosely`, start like one (`12 mph`)."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return float(column.dtype.kind in "fiub")
+    labels = _strings(column.cat.categories)
+    pattern = r"^[^\pL\d]{0,3}\d" if loosely else "|".join(_NUMBER.values())
+    fits = _matches(labels, pattern)[~_says_nothing(labels)]
+    return float(fits.mean()) if len(fits) else 1.0
+
+
+def _parse_text(
+    table: Table, columns: list[str], missing: Sequence[str], decimal: str | None
+) -> list[np.ndarray]:
+    """Text columns as numbers. All of them together decide between decimal point and comma."""
+    texts = [table.frame[name].array for name in columns]
+    labels = pa.concat_arrays([_strings(text.categories) for text in texts])
+    ends = np.cumsum([len(text.categories) for text in texts])
+
+    def spread(per_label: np.ndarray, blank: object) -> list[np.ndarray]:
+        parts = zip(np.split(per_label, ends[:-1]), texts, strict=True)
+        return [np.append(part, blank)[text.codes] for part, text in parts]
+
+    def refuse(bad: np.ndarray, problem: str) -> None:
+        if bad.any():
+            column = int(np.searchsorted(ends, bad.argmax(), side="right"))
+            raise table.fault(columns[column], spread(bad, False)[column], problem)
+
+    absent = _says_nothing(labels, missing)
+    fits = {mark: _matches(labels, pattern) | absent for mark, pattern in _NUMBER.items()}
+    refuse(
+        ~fits["."] & ~fits[","],
+        f"is not a number; correct it, or declare it with {option('missing', 'TEXT')}",
+    )
+    votes = {mark: int(fit.sum()) for mark, fit in fits.items()}
+    mark = "," if votes[","] > votes["."] else "."
+    refuse(~fits[mark], f"does not fit the other numbers, whose decimal mark is {mark!r}")
+    if votes["."] == votes[","]:
+        commas, points = (_matches(labels, f"[{sign}]") & ~absent for sign in ",.")
+        if decimal == "any":
+            mark = "," if commas.any() else "."
+        elif decimal:
+            mark = decimal
+        else:
+            # Semicolons come with decimal commas, so there it is the point that is in doubt.
+            mark = "," if table.separator == ";" else "."
+            refuse(
+                points if mark == "," else commas,
+                "could be in thousands or have decimals; give the decimal mark, "
+                f"{option('decimal', '.')} or ','",
+            )
+    plain = pc.if_else(absent, "nan", labels)
+    plain = pc.replace_substring_regex(plain, f"[{_SPACES}{',' if mark == '.' else '.'}]", "")
+    plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
+    return spread(plain.cast(pa.float64()).to_numpy(), np.nan)
+
+
+def _sentinels(missing: Sequence[str]) -> np.ndarray:
+    parsed = pd.to_numeric(pd.Series([text.replace(",", ".") for text in missing]), "coerce")
+    exact = parsed.dropna().to_numpy(np.float64)
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(np.float32)  # -999.9 is another number in a float32 file
+    return np.concatenate([exact, rounded[np.isfinite(rounded)]])
+
+
+def numbers(
+    table: Table, columns: list[str], decimal: str | None, missing: Sequence[str] = ()
+) -> np.ndarray:
+    """Float64 `[row, column]`, NaN where missing. Stray text and infinities are errors.
+
+    `decimal` settles `1.234` where no other cell does; "any" is for numbers below 1000.
+    """
+    frame = table.frame[columns]
+    plain = np.array([dtype.kind in "fiub" for dtype in frame.dtypes])
+    if plain.all():
+        values = frame.to_numpy(np.float64, na_value=np.nan)
+    else:
+        for name, dtype in frame.dtypes.items():
+            if dtype.kind == "M":
+                raise table.fault(name, frame[name].notna().to_numpy(), "is a date, not a number")
+        values = np.empty(frame.shape, order="F")
+        values[:, plain] = frame.loc[:, plain].to_numpy(np.float64, na_value=np.nan)
+        text = np.flatnonzero(~plain)
+        parsed = _parse_text(table, [columns[n] for n in text], missing, decimal)
+        for number, column in zip(text, parsed, strict=True):
+            values[:, number] = column
+    if missing:
+        values = np.where(np.isin(values, _sentinels(missing)), np.nan, values)
+    infinite = np.isinf(values)
+    if infinite.any():
+        number = int(infinite.any(axis=0).argmax())
+        advice = f"is infinite; correct it, or declare it with {option('missing', 'inf')}"
+        raise table.fault(columns[number], infinite[:, number], advice)
+    return values
+
+
+def identifiers(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+    """Each row's position among the ids, and the ids. Several columns are joined by `-`."""
+    texts = [as_text(table.frame[name]) for name in columns]
+    for name, text in zip(columns, texts, strict=True):
+        if text.codes.min() < 0:
+            raise table.fault(name, text.codes < 0, "where an id is needed")
+    codes, ids = texts[0].codes, texts[0].categories.tolist()
+    for name, text in zip(columns[1:], texts[1:], strict=True):
+        labels = text.categories.tolist()
+        codes, pairs = pd.factorize(codes.astype(np.int64) * len(labels) + text.codes)
+        ids = [f"{ids[pair // len(labels)]}-{labels[pair % len(labels)]}" for pair in pairs]
+        clash = pd.Index(ids).duplicated()
+        if clash.any():
+            raise table.fault(name, clash[codes], "joins into the same id as another sensor")
+    return codes, ids
+
+
+def filter_rows(table: Table, options: Options) -> Table:
+    """The rows that `where` asks for. Text matches in any case, and `1` matches `1.0`."""
+    for name, wanted in options.where.items():
+        column = table.column(name)
+        text = as_text(table.frame[column])
+        labels = text.categories
+        fits = np.zeros(len(labels), bool)
+        for value in wanted:
+            found = labels == value
+            if not found.any():
+                found = labels.str.casefold() == value.strip().casefold()
+            if not found.any():
+                found = pd.to_numeric(labels, "coerce") == pd.to_numeric(value, "coerce")
+            if not found.any():
+                raise InputError(
+                    f"{table.name}: no row has {quoted(value)} in column {quoted(column)}, "
+                    f"which holds {listing(labels)}"
+                )
+            fits |= found
+        if wanted:
+            table = table.keep(np.append(fits, False)[text.codes])
+    return table

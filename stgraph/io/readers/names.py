@@ -1,0 +1,71 @@
+"""The column names that need no option, best first, in the form that `key` gives them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+_UNIT = re.compile(r"(?<=.)[(\[].*[)\]]\s*$")
+_WORD = re.compile(r"[^\W_]+")
+
+STAMP = (
+    *("datetime", "timestamp", "datetimelocal", "localdatetime", "timestamplocal", "ds"),
+    *("datetimeutc", "timestamputc", "validtime"),
+)
+DATE_AND_CLOCK = (
+    *(("datelocal", "timelocal"), ("localdate", "localtime"), ("date", "time")),
+    *(("dategmt", "timegmt"), ("dateutc", "timeutc"), ("date", "hour"), ("day", "time")),
+    *(("datum", "zeit"), ("datum", "uhrzeit"), ("date", "heure"), ("fecha", "hora")),
+)
+DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
+TIME = (
+    *STAMP,
+    *("time", "date", "datelocal", "localtime", "timeutc", "dateutc", "utc", "datum", "fecha"),
+    *("step", "timestep", "period", "day", "week", "month", "quarter", "year", "hour", "t"),
+)
+_THINGS = ("sensor", "station", "site", "location", "series", "node", "place", "detector", "device")
+ID = (
+    "uniqueid",
+    *(thing + suffix for suffix in ("id", "", "code", "no", "number") for thing in _THINGS),
+    *("id", "itemid", "item", "product", "sku"),
+    *(thing + "name" for thing in _THINGS),
+    "name",
+)
+VALUE = ("value", "y", "reading", "samplemeasurement", "measurement", "estimate", "target")
+# Columns that, where they change within a sensor, show that its rows are of different quantities.
+QUANTITY = (
+    *("parameter", "parametername", "parametercode", "variable", "pollutant", "metric"),
+    *("channel", "element", "unit", "units", "unitsofmeasure"),
+)
+LAT = ("lat", "latitude")
+LON = ("lon", "longitude", "lng", "long")
+X = ("x", "easting", "xcoord", "utmx")
+Y = ("y", "northing", "ycoord", "utmy")
+HEIGHT = ("elevation", "elev", "altitude", "alt", "height", "z")
+SOURCE = ("source", "from", "src", "origin", "sourceid", "fromid", "fromnode", "node1", "u")
+TARGET = ("target", "to", "dst", "destination", "targetid", "toid", "tonode", "node2", "v")
+WEIGHT = ("weight", "w", "similarity", "strength", "probability")
+DISTANCE = ("distance", "cost", "dist", "length", "distancekm", "distancem", "traveltime")
+
+
+def words(name: str) -> list[str]:
+    return _WORD.findall(name.casefold())
+
+
+@lru_cache(maxsize=2**16)
+def key(name: str) -> str:
+    """A name without its case, punctuation and unit: `Date/Time (UTC)` is `datetime`."""
+    return "".join(words(_UNIT.sub("", name)))
+
+
+def keys(*groups: Iterable[str]) -> frozenset[str]:
+    return frozenset(key(name) for group in groups for name in group)
+
+
+def is_id_like(name: str) -> bool:
+    return key(name) in ID or words(name)[-1:] == ["id"]
+
+
+def loose_id(name: str) -> str:
+    """What is left of an id after the changes that spreadsheets and typing make to it."""
+    return re.sub(r"^0+(?=.)|\.0+$|\s", "", unicodedata.normalize("NFKC", name).casefold())

@@ -1,0 +1,150 @@
+"""Tables of sensors and places: ids, coordinates and attributes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from stgraph.data.geometry import coordinate_columns, outlying
+from stgraph.errors import InputError
+from stgraph.io.readers import names
+from stgraph.io.readers.cells import identifiers, number_share, numbers
+from stgraph.io.readers.options import Options, listing, quoted
+from stgraph.io.readers.sources import Source, load
+from stgraph.io.readers.table import Role, Table, as_text
+
+_COORDINATES = names.keys(names.LAT, names.LON, names.X, names.Y)
+
+
+def find_coordinates(table: Table) -> dict[str, str]:
+    """The columns for `lat` and `lon`, else for `x` and `y`, else none."""
+
+    def find(usual: tuple[str, ...]) -> str | None:
+        within = [name for name in table.columns if set(names.words(name)) & set(usual[:3])]
+        return table.find(usual) or (within[0] if len(within) == 1 else None)
+
+    lat, lon, x, y = find(names.LAT), find(names.LON), table.find(names.X), table.find(names.Y)
+    if lat and lon and lat != lon:
+        return {"lat": lat, "lon": lon}
+    return {"x": x, "y": y} if x and y else {}
+
+
+def _degrees(table: Table, columns: list[str]) -> np.ndarray:
+    points = numbers(table, columns, "any")
+    lat, lon = points.T
+    for name, bad in zip(columns, (np.abs(lat) > 90, (lon < -180) | (lon > 360)), strict=True):
+        if bad.any():
+            row = points[bad.argmax()]
+            if np.nanmax(np.abs(row)) > 360:
+                hint = "if these are projected coordinates, name the columns x and y"
+            else:
+                swapped = abs(row[1]) <= 90
+                hint = "are latitude and longitude swapped?" if swapped else "check the row"
+            span = "latitude (-90 to 90)" if name == columns[0] else "longitude (-180 to 360)"
+            raise table.fault(name, bad, f"is not a {span}; {hint}")
+    return np.column_stack([lat, np.where(lon > 180, lon - 360, lon)])
+
+
+def _attribute(table: Table, name: str, options: Options) -> np.ndarray | pd.Series:
+    """Numbers where every cell is one. Codes such as `007` stay text."""
+    column = table.frame[name]
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column.array
+    share = number_share(column)
+    if share == 1 and not column.cat.categories.str.match(r"0\d").any():
+        return numbers(table, [name], options.decimal)[:, 0]
+    if 0.5 < share < 1:
+        options.notes.append(
+            f"{table.name}: column {quoted(name)} mixes numbers and text, and is read as text"
+        )
+    return column.to_numpy(object)
+
+
+def to_places(table: Table, ids: pd.Index, columns: list[str], options: Options) -> pd.DataFrame:
+    """These columns by id, with coordinates under their standard names."""
+    found = {k: name for k, name in find_coordinates(table).items() if name in columns}
+    cells = {}
+    if len(found) == 2:
+        pair = list(found.values())
+        points = _degrees(table, pair) if "lat" in found else numbers(table, pair, options.decimal)
+        cells = dict(zip(found, points.T, strict=True))
+        columns = [name for name in columns if name not in (*pair, *found)]
+    cells |= {name: _attribute(table, name, options) for name in columns}
+    return pd.DataFrame(cells, index=ids.rename("sensor"))
+
+
+def inline_sensors(
+    table: Table, sensor_of_row: np.ndarray, ids: list[str], columns: list[str], options: Options
+) -> pd.DataFrame:
+    """The sensors' table from columns of long readings: each sensor's first filled cells."""
+    firsts = table.frame[columns].groupby(sensor_of_row).first()
+    rows = table.frame.index[np.unique(sensor_of_row, return_index=True)[1]]
+    compact = replace(table, frame=firsts.set_axis(rows)).keep(slice(None))
+    return to_places(compact, pd.Index(ids), columns, options)
+
+
+def _id_columns(table: Table, options: Options) -> list[str]:
+    given = [name for name in map(table.lookup, options.id_column) if name is not None]
+    if given and len(given) == len(options.id_column):
+        return given
+    likely = [name for name in table.columns if names.is_id_like(name)]
+    if found := table.find(names.ID[:-1]) or next(iter(likely), None):
+        return [found]
+    # Otherwise a leading column of labels, or a DataFrame's index.
+    for name in table.columns[:2]:
+        if number_share(table.frame[name]) < 0.5 and table.frame[name].is_unique:
+            return [name]
+    first = table.columns[0]
+    described = names.key(first) in (*_COORDINATES, *names.HEIGHT)
+    return [] if described or first in find_coordinates(table).values() else [first]
+
+
+def load_places(source: Source, name: str, options: Options) -> pd.DataFrame:
+    role = Role(name, _COORDINATES | names.keys(names.ID, options.id_column))
+    table = load(source, role, options)
+    if not find_coordinates(table):
+        for one, other in ((names.LAT, names.LON), (names.LON, names.LAT)):
+            if half := table.find(one):
+                raise table.lacks(f"{other[1]} to go with {quoted(half)}")
+    if all(number_share(pd.Series(as_text(pd.Series([name])))) for name in table.columns[-2:]):
+        raise InputError(f"{table.name} has no header: its first row is {listing(table.columns)}")
+    id_columns = _id_columns(table, options)
+    if id_columns:
+        codes, labels = identifiers(table, id_columns)
+        ids = pd.Index(labels)[codes]
+    else:
+        ids = pd.RangeIndex(len(table.frame)).astype(str)
+    columns = [column for column in table.columns if column and column not in id_columns]
+    places = to_places(table, ids, columns, options)
+    if ids.is_unique:
+        return places
+    repeats = places.reset_index(allow_duplicates=True).set_axis(range(places.shape[1] + 1), axis=1)
+    clashes = ids.duplicated() & ~repeats.duplicated().to_numpy()
+    if clashes.any():
+        raise table.fault(id_columns[0], clashes, "is listed before, with other values")
+    return places[~ids.duplicated()]
+
+
+def check_positions(sensors: pd.DataFrame, options: Options) -> None:
+    """Refuse a far-off sensor whose coordinates are plainly a slip, and note any other."""
+    columns = list(coordinate_columns(sensors))
+    if not columns:
+        return
+    placed = sensors[columns].dropna()
+    points, geographic = placed.to_numpy(), columns[0] == "lat"
+    far = outlying(points, geographic)
+    for row in np.flatnonzero(far)[:20]:
+        swapped = points.copy()
+        swapped[row] = points[row, ::-1]
+        if not points[row].any():
+            cause = "a stand-in for an unknown position? Correct it or leave it empty"
+        elif not outlying(swapped, geographic)[row]:
+            cause = f"{' and '.join(columns)} swapped? Correct them"
+        else:
+            continue
+        raise InputError(
+            f"sensor {quoted(placed.index[row])} at ({points[row, 0]:g}, {points[row, 1]:g}) lies "
+            f"far from all others: {cause}"
+        )
+    if far.any():
+        options.notes.append(f"far from the other sensors: {listing(placed.index[far])}")

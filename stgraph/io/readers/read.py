@@ -1,0 +1,170 @@
+"""`read`, `read_places` and `read_edges`."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from stgraph.data.geometry import coordinate_columns
+from stgraph.data.sensor_data import SensorData
+from stgraph.errors import InputError
+from stgraph.io.readers.assemble import assemble
+from stgraph.io.readers.cells import filter_rows
+from stgraph.io.readers.edges import load_edges
+from stgraph.io.readers.layout import find_layout, prepare, readings_role
+from stgraph.io.readers.names import loose_id
+from stgraph.io.readers.options import Options, as_texts, listing, quoted
+from stgraph.io.readers.places import check_positions, inline_sensors, load_places
+from stgraph.io.readers.sources import Source, load
+
+Names = str | Sequence[str] | None
+
+
+def read(
+    readings: Source,
+    *,
+    sensors: Source = None,
+    edges: Source = None,
+    missing: Any = (),
+    time_column: Names = None,
+    id_column: Names = None,
+    value_column: Names = None,
+    channel_column: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    duplicates: str = "error",
+    freq: str | int | None = None,
+    resample: str | int | None = None,
+    aggregate: str = "mean",
+    timezone: str | None = None,
+    date_format: str | None = None,
+    start: Any = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+    edge_weight: str | None = None,
+    edge_distance: str | None = None,
+    undirected: bool = False,
+) -> SensorData:
+    """Read a sensor network, wide or long, onto a regular time axis. See docs/formats.md.
+
+    Args:
+        readings: a path, folder or pattern, a DataFrame, an xarray object, or a list of these.
+        sensors: a table of ids with `lat, lon` or `x, y` and any attributes.
+        edges: a table `source, target`, with a weight or a distance.
+        missing: numbers or words that stand for no reading. Zero is a reading unless listed.
+        time_column: one column, date and clock, or year, month, day and on. "row" counts rows.
+        id_column: one or several columns, joined by `-`. "file" is the file's name.
+        value_column: the channels of a long table, target first, or the sensors of a wide one.
+        channel_column: a column of a long table whose cells name the channel.
+        where: keeps rows by column: `{"parameter": "pm25"}`, or a list of values.
+        duplicates: for different readings at one time: "error", "mean", "sum", "first" or "last".
+        freq: the step, such as "1h", in place of the inferred one. Every time must lie on it.
+        resample: a step into which the readings are binned.
+        aggregate: how a bin is filled: "mean", "sum", "min", "max", "first" or "last".
+        timezone: the local zone. Times with an offset are converted; others are taken to be in it.
+        date_format: a `strptime` format, "excel" for day numbers, or "steps" for plain integers.
+        start: with `freq`, the date of the first step of readings that have no dates.
+        decimal: "." or ",", for a file whose numbers could be read either way.
+        encoding: of text files.
+        edge_weight: the edges' column of weights, where its name is not a usual one.
+        edge_distance: likewise for distances.
+        undirected: whether each edge also runs backward.
+
+    Raises:
+        InputError: one line that names the file, row, column or id at fault.
+    """
+    if where is not None and not isinstance(where, Mapping):
+        raise InputError(f"where must map columns to values, as {{'unit': 'ppm'}}, got {where!r}")
+    options = Options(
+        missing=as_texts(missing),
+        time_column=as_texts(time_column),
+        id_column=as_texts(id_column),
+        value_column=tuple(dict.fromkeys(as_texts(value_column))),
+        channel_column=channel_column,
+        where={str(column): as_texts(kept) for column, kept in (where or {}).items()},
+        duplicates=duplicates,
+        freq=freq,
+        resample=resample,
+        aggregate=aggregate,
+        timezone=timezone,
+        date_format=date_format,
+        start=start,
+        decimal=decimal,
+        encoding=encoding,
+        edge_weight=edge_weight,
+        edge_distance=edge_distance,
+        undirected=undirected,
+    )
+    # The small tables come first, so that a fault in them shows before a long read.
+    places = None if sensors is None else load_places(sensors, "sensors", options)
+    links = None if edges is None else load_edges(edges, options)
+    table = filter_rows(prepare(load(readings, readings_role(options), options), options), options)
+    layout = find_layout(table, options)
+    data = assemble(table, layout, options)
+
+    if places is not None:
+        absent = [name for name in data.ids if name not in places.index]
+        if absent:
+            raise InputError(
+                f"{table.name}: no row in {_name(sensors, 'sensors')} for {listing(absent)}"
+                + _near_miss(absent, places.index)
+            )
+    if layout.attributes and not coordinate_columns(places):
+        inline = inline_sensors(table, layout.sensor_of_row, layout.ids, layout.attributes, options)
+        new = inline.columns if places is None else inline.columns.difference(places.columns)
+        places = inline if places is None else places.join(inline[new])
+    if places is not None:
+        check_positions(places, options)
+    if links is not None:
+        ends = pd.concat([links["source"], links["target"]]).unique()
+        if len(ends) and not pd.Index(data.ids).isin(ends).any():
+            raise InputError(
+                f"{_name(edges, 'edges')}: no edge touches a sensor: its ids are like "
+                f"{listing(ends, 2)}, the readings' like {listing(data.ids, 2)}"
+            )
+    return replace(data, sensors=places, edges=links, notes=tuple(options.notes))
+
+
+def read_places(
+    source: Source,
+    *,
+    id_column: Names = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+) -> pd.DataFrame:
+    """A table like `SensorData.sensors`. Places without ids are numbered from 0."""
+    options = Options(id_column=as_texts(id_column), decimal=decimal, encoding=encoding)
+    return load_places(source, "places", options)
+
+
+def read_edges(
+    source: Source,
+    *,
+    edge_weight: str | None = None,
+    edge_distance: str | None = None,
+    undirected: bool = False,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+) -> pd.DataFrame:
+    """A table `source, target, weight` like `SensorData.edges`. The options are those of `read`."""
+    options = Options(
+        edge_weight=edge_weight,
+        edge_distance=edge_distance,
+        undirected=undirected,
+        decimal=decimal,
+        encoding=encoding,
+    )
+    return load_edges(source, options)
+
+
+def _name(source: Source, role: str) -> str:
+    return str(source) if isinstance(source, str | os.PathLike) else f"the {role} table"
+
+
+def _near_miss(absent: list[str], known: Iterable[str]) -> str:
+    similar = {loose_id(name): name for name in known}
+    for name in absent:
+        if match := similar.get(loose_id(name)):
+            return f"; it has {quoted(match)}, but ids must be spelled alike"
+    return ""

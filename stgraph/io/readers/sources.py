@@ -1,0 +1,184 @@
+"""The one path from paths, patterns, archives and objects to a `Table`."""
+
+import csv
+import glob
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from fnmatch import fnmatch
+from pathlib import Path, PurePath
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from stgraph.errors import InputError
+from stgraph.io.readers import arrays, limits, names
+from stgraph.io.readers.delimited import read_delimited
+from stgraph.io.readers.options import Options
+from stgraph.io.readers.table import Role, Table, make_table, stack
+from stgraph.io.readers.workbook import read_workbook
+
+Source = Any  # a path or pattern, a DataFrame, an xarray object, or a list of these
+
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_PARQUET = (".parquet", ".pq")
+_EXCEL = (".xlsx", ".xlsm")
+_TABLES = (".csv", ".tsv", ".txt", ".dat", *_PARQUET, *_EXCEL, *_CODECS)
+_NOT_READ = (".xls", ".ods", ".json", ".geojson", ".pkl", ".pickle", ".npy", ".shp", ".tar", ".7z")
+# What the libraries raise on a damaged or foreign file.
+_DAMAGE = (
+    *(OSError, ValueError, KeyError, EOFError, RuntimeError, SyntaxError, csv.Error),
+    *(zipfile.BadZipFile, zlib.error, pa.ArrowException),
+)
+
+
+def _is_table(name: PurePath) -> bool:
+    aside = name.name.lower().startswith((".", "_", "~$", "readme", "licen"))
+    return name.suffix.lower() in _TABLES and not aside
+
+
+def _locate(source: str | os.PathLike[str]) -> tuple[list[Path], str]:
+    """The files that a path, folder or pattern stands for, and the part named after `#`."""
+    text = os.path.expanduser(source)
+    for pattern, part in ((text, ""), text.rpartition("#")[::2]):
+        if os.path.isdir(pattern):
+            found = [path for path in Path(pattern).rglob("*") if _is_table(path)]
+        elif os.path.exists(pattern):
+            return [Path(pattern)], part
+        else:
+            found = [Path(name) for name in glob.glob(pattern, recursive=True)]
+        if files := sorted(path for path in found if path.is_file()):
+            return files, part
+    raise InputError(
+        f"{text}: {'no tables in this folder' if os.path.isdir(text) else 'no such file'}"
+    )
+
+
+def _items(source: Source) -> list[Any]:
+    return list(source) if isinstance(source, list | tuple) else [source]
+
+
+def input_paths(source: Source) -> list[Path]:
+    """Every file that reading `source` opens."""
+    paths = [item for item in _items(source) if isinstance(item, str | os.PathLike)]
+    return [path for item in paths for path in _locate(item)[0]]
+
+
+def _from_frame(frame: pd.DataFrame, name: str) -> Table:
+    """The index becomes columns. One that has no name becomes the column without a name."""
+    if frame.columns.nlevels > 1:
+        raise InputError(f"{name} has {frame.columns.nlevels} levels of column names; keep one")
+    labels = [label or "" for label in frame.index.names]
+    levels = frame.index.to_frame(index=False, allow_duplicates=True).set_axis(labels, axis=1)
+    levels = levels.loc[:, [label not in frame.columns for label in labels]]
+    table = make_table(pd.concat([levels, frame.reset_index(drop=True)], axis=1), name)
+    return table.keep(slice(None))  # a categorical may list labels that no row has
+
+
+def _unpack(content: pa.Buffer, codec: str, file: str) -> pa.Buffer:
+    stream = pa.CompressedInputStream(pa.BufferReader(content), codec)
+    unpacked = bytearray()
+    while chunk := stream.read(2**22):
+        unpacked += chunk
+        limits.check_size(len(unpacked), limits.MAX_BYTES, file, "bytes unpacked")
+    return pa.py_buffer(unpacked)
+
+
+def _read_parquet(content: pa.Buffer, file: str) -> Table:
+    from pyarrow import parquet  # slow to import
+
+    reader = parquet.ParquetFile(pa.BufferReader(content))
+    cells = reader.metadata.num_rows * reader.metadata.num_columns
+    limits.check_size(cells, limits.MAX_CELLS, file, "cells")
+    columns = reader.read()
+    flat = [field.name for field in columns.schema if not pa.types.is_nested(field.type)]
+    frame = columns.select(flat).to_pandas(strings_to_categorical=True, date_as_object=False)
+    if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
+        return make_table(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), file)
+    return _from_frame(frame, file)
+
+
+def _read_bytes(
+    content: pa.Buffer, file: str, part: str, role: Role, options: Options
+) -> Iterator[Table]:
+    name = PurePath(file.lower())
+    if name.suffix in _CODECS:
+        content, name = _unpack(content, _CODECS[name.suffix], file), PurePath(name.stem)
+    if name.suffix in _NOT_READ:
+        raise InputError(f"{file}: {name.suffix} is not read; save it as CSV, Parquet or .xlsx")
+    if name.suffix == ".zip":
+        archive = zipfile.ZipFile(pa.BufferReader(content))
+        members = [
+            member
+            for member in sorted(archive.infolist(), key=lambda member: member.filename)
+            if _is_table(PurePath(member.filename))
+            and (not part or fnmatch(member.filename, part) or member.filename.endswith("/" + part))
+        ]
+        if not members:
+            raise InputError(f"{file} holds no {part or 'CSV, Parquet or Excel file'}")
+        size = sum(member.file_size for member in members)
+        limits.check_size(size, limits.MAX_BYTES, file, "bytes unpacked")
+        for member in members:
+            inner = pa.py_buffer(archive.read(member))
+            yield from _read_bytes(inner, f"{file}#{member.filename}", "", role, options)
+    elif name.suffix in _PARQUET:
+        yield _read_parquet(content, file)
+    elif name.suffix in _EXCEL:
+        yield read_workbook(io.BytesIO(content), file, part, role)
+    else:
+        limits.check_size(content.size, limits.MAX_BYTES, file, "bytes")
+        yield read_delimited(content, file, role, options)
+
+
+def _read_file(path: Path, part: str, role: Role, options: Options) -> list[Table]:
+    suffix, file = path.suffix.lower(), str(path)
+    try:
+        if suffix in (".nc", ".nc4", ".cdf"):
+            return [_from_frame(arrays.read_netcdf(path, options.value_column), file)]
+        if suffix in (".h5", ".hdf5", ".hdf"):
+            return [_from_frame(arrays.read_hdf5(path, part), file)]
+        if suffix == ".npz":
+            return [_from_frame(arrays.read_npz(path, part), file)]
+        if not path.is_file():  # a pipe cannot be mapped
+            return list(_read_bytes(pa.py_buffer(path.read_bytes()), file, part, role, options))
+        with pa.memory_map(file) as mapped:
+            return list(_read_bytes(mapped.read_buffer(), file, part, role, options))
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(f"{file} cannot be read as {suffix or 'text'}: {reason}") from error
+
+
+def _tables(item: Any, role: Role, options: Options) -> list[Table]:
+    name = f"the {role.name} table"
+    if isinstance(item, str | os.PathLike):
+        paths, part = _locate(item)
+        return [table for path in paths for table in _read_file(path, part, role, options)]
+    if isinstance(item, pd.Series):
+        item = item.to_frame("value" if item.name is None else item.name)
+    elif isinstance(item, pa.Table):
+        item = item.to_pandas()
+    elif type(item).__module__.startswith("xarray"):
+        item = arrays.from_xarray(item, name, options.value_column)
+    if not isinstance(item, pd.DataFrame):
+        raise InputError(
+            f"{role.name} must be a path, a DataFrame or an xarray object, "
+            f"got {type(item).__name__}"
+        )
+    return [_from_frame(item, name)]
+
+
+def load(source: Source, role: Role, options: Options) -> Table:
+    """Everything in `source` as one table with at least one row."""
+    tables = [table for item in _items(source) for table in _tables(item, role, options)]
+    filled = [table for table in tables if not table.frame.empty]
+    if not filled:
+        raise InputError(f"{tables[0].name} has no rows" if tables else f"no {role.name} given")
+    cells = sum(len(t.frame) for t in filled) * len({name for t in filled for name in t.columns})
+    limits.check_size(cells, limits.MAX_CELLS, filled[0].name, "cells")
+    usual = role.header_keys | names.keys(names.ID, names.VALUE, names.LAT, names.LON)
+    return stack(filled, usual)

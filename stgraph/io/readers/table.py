@@ -1,0 +1,172 @@
+"""One table, whatever file it came from, that can say where each of its cells was."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stgraph.errors import InputError
+from stgraph.io.readers.names import key
+from stgraph.io.readers.options import listing, quoted
+
+_ROWS_PER_FILE = 2**40
+_FORMULA_GUARD = r"^'('*[=+\-@\t\r])"
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a table is read for: its name in messages, and what to expect of its columns."""
+
+    name: str
+    header_keys: frozenset[str]  # names that tell the header from a title above it
+    keeps_text: Callable[[str], bool] = lambda column: True  # `007` must not become 7
+
+
+@dataclass(frozen=True)
+class Table:
+    """Text columns are categorical, trimmed, and null where blank. The index is the row number."""
+
+    frame: pd.DataFrame
+    files: tuple[str, ...]
+    separator: str = ""
+
+    @property
+    def name(self) -> str:
+        others = len(self.files) - 1
+        return self.files[0] + (f" and {others} more" if others else "")
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return self.frame.columns.tolist()
+
+    @cached_property
+    def _by_key(self) -> dict[str, str]:
+        return {key(column): column for column in reversed(self.columns)}
+
+    @property
+    def file_of_row(self) -> np.ndarray:
+        return self.frame.index.to_numpy() // _ROWS_PER_FILE
+
+    def find(self, keys: Iterable[str]) -> str | None:
+        """The column with the first of these usual names."""
+        return next((self._by_key[name] for name in keys if name in self._by_key), None)
+
+    def lookup(self, name: str) -> str | None:
+        """The column that a user means by `name`."""
+        return name if name in self.frame else self._by_key.get(key(name))
+
+    def column(self, name: str) -> str:
+        found = self.lookup(name)
+        if found is None:
+            raise self.lacks(f"column {quoted(name)}")
+        return found
+
+    def lacks(self, what: str, advice: str = "") -> InputError:
+        present = listing(filter(None, self.columns), most=8)
+        return InputError(f"{self.name}: no {what} among {present}{advice and '; '}{advice}")
+
+    def place(self, position: int) -> str:
+        file, row = divmod(int(self.frame.index[position]), _ROWS_PER_FILE)
+        return f"{self.files[file]}, row {row}"
+
+    def fault(self, column: str, bad: np.ndarray, problem: str) -> InputError:
+        """The error for the first cell of `column` at which `bad` is true."""
+        position = int(np.argmax(bad))
+        cell = self.frame[column].iloc[position]
+        shown = "an empty cell" if pd.isna(cell) else quoted(cell)
+        return InputError(f"{self.place(position)}, column {quoted(column)}: {shown} {problem}")
+
+    def keep(self, rows: np.ndarray | slice) -> "Table":
+        frame = self.frame[rows]
+        used = {name: _in_use(frame[name].array) for name in text_columns(frame)}
+        return replace(self, frame=_with_columns(frame, used))
+
+
+def text_columns(frame: pd.DataFrame) -> list[str]:
+    return [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
+
+
+def _in_use(text: pd.Categorical) -> pd.Categorical:
+    """Only the labels that occur, in order of first appearance."""
+    used = pd.unique(text.codes)
+    return text.set_categories(text.categories[used[used >= 0]])
+
+
+def _with_columns(frame: pd.DataFrame, columns: dict[Any, Any]) -> pd.DataFrame:
+    frame = frame.copy(deep=False)
+    for name, column in columns.items():
+        frame[name] = column
+    return frame
+
+
+def _trim(labels: pd.Index) -> pd.Index:
+    return labels.str.strip().str.replace(_FORMULA_GUARD, r"\1", regex=True)
+
+
+def spell(value: object) -> str:
+    """A cell as a person would type it: the id 7 stays `7` in a column of floats."""
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def as_text(column: pd.Series) -> pd.Categorical:
+    """Any column as trimmed text. The work is done once for each distinct cell."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, found = column.array.codes, column.array.categories
+    else:
+        codes, found = pd.factorize(column)
+    if not len(found) or found.inferred_type != "string":
+        found = pd.Index([spell(label) for label in found], dtype=str)
+    labels = _trim(found)
+    if not labels.is_unique or "" in labels:
+        merged, labels = pd.factorize(labels.where(labels != ""))
+        codes = np.append(merged, -1)[codes]
+    return pd.Categorical.from_codes(codes, labels, validate=False)
+
+
+def make_table(frame: pd.DataFrame, file: str, separator: str = "") -> Table:
+    """Trim names and text, and drop empty rows and the empty columns that have no name."""
+    names = _trim(pd.Index([spell(name) for name in frame.columns], dtype=str)).tolist()
+    frame = frame.set_axis(range(len(names)), axis=1)
+    loose = [number for number, dtype in enumerate(frame.dtypes) if dtype.kind not in "fiubM"]
+    frame = _with_columns(frame, {number: as_text(frame[number]) for number in loose})
+    blank = [n for n, name in enumerate(names) if not name and frame[n].isna().all()]
+    if blank:
+        frame = frame.drop(columns=blank)
+    names = [names[number] for number in frame.columns]
+    if "" in names[1:]:
+        number = frame.columns[names.index("", 1)] + 1
+        raise InputError(f"{file}: column {number} has cells but no name in the header")
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise InputError(f"{file}: the header names {listing(repeated)} more than once")
+    table = Table(frame.set_axis(names, axis=1), (file,), separator)
+    if names and frame.iloc[:, 0].hasnans:
+        table = table.keep(frame.notna().any(axis=1).to_numpy())
+    return table
+
+
+def stack(tables: Sequence[Table], usual: frozenset[str]) -> Table:
+    """Several files as one table. Columns are matched by name, the `usual` ones in any case."""
+    if len(tables) == 1:
+        return tables[0]
+    spelling: dict[str, str] = {}
+    frames = []
+    for number, table in enumerate(tables):
+        renamed = {
+            name: spelling.setdefault(key(name), name)
+            for name in table.columns
+            if key(name) in usual and table.find([key(name)]) == name
+        }
+        frame = table.frame.rename(columns=renamed)
+        frames.append(frame.set_axis(frame.index + number * _ROWS_PER_FILE))
+    files = tuple(table.name for table in tables)
+    joined = make_table(pd.concat(frames), files[0], tables[0].separator)
+    return replace(joined, files=files)
