@@ -1,0 +1,304 @@
+// Parallel over the batch, or over the rows of one item when the batch is short.
+//
+// One group's candidates are normalised and transposed into a panel. The other group's nodes pass
+// it as rows, and each tile of cosines lives in registers only, where it updates the best match of
+// its rows and of its columns. Every cosine is summed in channel order, so its bits do not depend
+// on where it falls in a tile: equal vectors tie exactly, and other nodes cannot change a result.
+#include "ops/cosine_align/args.h"
+#include "ops/cosine_align/formulas.h"
+#include "ops/cosine_align/rows.h"
+
+namespace stg::STG_ISA {
+namespace {
+
+using namespace cosine;
+using namespace cosine_rows;
+
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kRegisters / 8;
+constexpr int kChunkRows = 8 * kTileRows;  // these and one tile of the panel stay in the L1 cache
+
+// In each lane, the largest cosine so far, and the place in a list of the node that gave it.
+template <class A>
+struct Best {
+  using Place = std::conditional_t<sizeof(A) == 4, int32_t, int64_t>;
+  Vec<A> cosine;
+  Vec<Place> place;
+
+  static STG_INLINE Best none() { return {splat(-kInfinity<A>), splat<Place>(-1)}; }
+
+  // Offers come in ascending order, so that the first of equals stays.
+  STG_INLINE void offer(Vec<A> other, Vec<Place> other_place) {
+    const auto better = other > cosine;
+    cosine = better ? other : cosine;
+    place = better ? other_place : place;
+  }
+};
+
+// The cosines of kTileRows rows with `vectors` vectors of columns. A row's place is that of the
+// vector's first column.
+template <int vectors, bool mutual, class A>
+STG_INLINE void tile(const A* rows, int64_t depth, const Vec<A>* panel, int64_t channels,
+                     int32_t first_row, int32_t first_column, Best<A>* row_best,
+                     Best<A>* column_best) {
+  using Place = typename Best<A>::Place;
+  Vec<A> sums[kTileRows][vectors] = {};
+  for (int64_t k = 0; k < channels; ++k) {
+#pragma GCC unroll 8
+    for (int r = 0; r < kTileRows; ++r) {
+      const Vec<A> value = splat(rows[r * depth + k]);
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors; ++v) sums[r][v] += value * panel[k * kTileVectors + v];
+    }
+  }
+#pragma GCC unroll 8
+  for (int r = 0; r < kTileRows; ++r) {
+    Best<A> best = row_best[r];
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) {
+      best.offer(sums[r][v], splat<Place>(first_column + v * kLanes<A>));
+    }
+    row_best[r] = best;
+  }
+  if constexpr (mutual) {
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) {
+      Best<A> best = column_best[v];
+#pragma GCC unroll 8
+      for (int r = 0; r < kTileRows; ++r) best.offer(sums[r][v], splat<Place>(first_row + r));
+      column_best[v] = best;
+    }
+  }
+}
+
+// Runs `count` rows, a multiple of kTileRows, past the last `left` vectors of a panel or a full
+// tile of them.
+template <bool mutual, int vectors = kTileVectors, class A>
+void tile_column(int64_t left, const A* rows, int count, int64_t depth, const Vec<A>* panel,
+                 int64_t channels, int32_t first_row, int32_t first_column, Best<A>* row_best,
+                 Best<A>* column_best) {
+  if constexpr (vectors > 1) {
+    if (left < vectors) {
+      return tile_column<mutual, vectors - 1>(left, rows, count, depth, panel, channels, first_row,
+                                              first_column, row_best, column_best);
+    }
+  }
+  for (int r = 0; r < count; r += kTileRows) {
+    tile<vectors, mutual>(rows + r * depth, depth, panel, channels, first_row + r, first_column,
+                          row_best + r, column_best);
+  }
+}
+
+// Nodes in ascending order. Tiles are filled up with the last one, which loses every tie to itself.
+struct NodeList {
+  std::unique_ptr<int32_t[]> nodes;
+  int64_t size = 0;
+
+  int32_t operator[](int64_t place) const { return nodes[std::min(place, size - 1)]; }
+};
+
+template <class T>
+class alignas(64) Matcher {
+  using A = Acc<T>;
+  using Place = typename Best<A>::Place;
+  static constexpr int kWidth = kLanes<A>;
+
+ public:
+  Matcher(const CosineAlignArgs& args, const Context& context)
+      : args_(args),
+        context_(context),
+        channels_(args.channels),
+        depth_(ceil_div(channels_, kWidth) * kWidth),
+        max_vectors_(ceil_div(args.nodes, kWidth * kTileVectors) * kTileVectors),
+        panel_(buffer<Vec<A>>(max_vectors_ * depth_)),
+        chunks_(buffer<Vec<A>>(context.threads * kChunkRows * depth_ / kWidth)),
+        column_best_(buffer<Best<A>>(context.threads * max_vectors_)),
+        cosine_(buffer<A>(args.nodes)) {
+    for (auto& group : lists_) {
+      for (NodeList& list : group) list.nodes = buffer<int32_t>(args.nodes);
+    }
+  }
+
+  void run(int64_t item) {
+    const int64_t first = item * args_.nodes;
+    z_ = static_cast<const T*>(args_.z) + first * channels_;
+    index_ = args_.index + first;
+    std::fill_n(index_, args_.nodes, -1);
+    sort_nodes(first);
+
+    const auto padded = [&](int group) {
+      return ceil_div(candidates(group).size, kWidth) * kWidth * candidates(!group).size;
+    };
+    const int mutual_group = padded(1) < padded(0);
+    for (int group : {0, 1}) {
+      const NodeList &columns = candidates(group), &listeners = lists_[!group][false];
+      const bool mutual = group == mutual_group && candidates(!group).size > 0;
+      if (columns.size == 0 || !(mutual || listeners.size > 0)) continue;
+      pack_panel(columns);
+      if (mutual) match<true>(candidates(!group), columns);
+      match<false>(listeners, columns);
+    }
+
+    T* out = static_cast<T*>(args_.out) + first * (args_.fuse ? channels_ : 1);
+    parallel_for(context_, args_.nodes, 1024, [&](int64_t begin, int64_t end, int) {
+      for (int64_t node = begin; node < end; ++node) write_result(node, out);
+    });
+  }
+
+ private:
+  const NodeList& candidates(int group) const { return lists_[group][true]; }
+  A* chunk(int part) const { return reinterpret_cast<A*>(chunks_.get()) + part * kChunkRows * depth_; }
+
+  void sort_nodes(int64_t first) {
+    int32_t* ends[2][2];
+    for (int i = 0; i < 4; ++i) ends[i / 2][i % 2] = lists_[i / 2][i % 2].nodes.get();
+    // As bytes, since a boolean view of other data can hold more than 0 and 1.
+    const auto* observed = reinterpret_cast<const uint8_t*>(args_.observed);
+    const auto* eligible = reinterpret_cast<const uint8_t*>(args_.candidates);
+    for (int32_t node = 0; node < args_.nodes; ++node) {
+      *ends[observed[first + node] != 0][!eligible || eligible[first + node] != 0]++ = node;
+    }
+    for (int i = 0; i < 4; ++i) {
+      NodeList& list = lists_[i / 2][i % 2];
+      list.size = ends[i / 2][i % 2] - list.nodes.get();
+    }
+  }
+
+  STG_INLINE A square(int64_t node) const {
+    Vec<A> sum{};
+    for_each_span<A>(channels_, [&](auto span) {
+      const Vec<A> value = span.read(z_ + node * channels_);
+      sum += value * value;
+    });
+    return reduce_sum(sum);
+  }
+
+  // Writes the directions of `count` nodes as rows of depth_.
+  void normalise(const NodeList& list, int64_t first, int count, A* rows) const {
+    A lengths[kChunkRows];
+    for (int r = 0; r < count; ++r) lengths[r] = length_of(square(list[first + r]));
+    for (int r = 0; r < count; ++r) {
+      const T* source = z_ + list[first + r] * channels_;
+      A* row = rows + r * depth_;
+      // A true division, which gives exactly 1 along an axis; a reciprocal would break such ties.
+      for_each_span<A>(channels_, [&](auto span) {
+        store(row + span.start, span.read(source) / lengths[r]);
+      });
+    }
+  }
+
+  // The panel is [tiles, depth_, kTileVectors] vectors, with a node in each lane.
+  void pack_panel(const NodeList& columns) {
+    const int64_t vectors = ceil_div(columns.size, kWidth);
+    parallel_for(context_, vectors, 32, [&](int64_t begin, int64_t end, int thread) {
+      A* rows = chunk(thread);
+      for (int64_t v = begin; v < end; ++v) {
+        normalise(columns, v * kWidth, kWidth, rows);
+        Vec<A>* target = panel_.get() + (v - v % kTileVectors) * depth_ + v % kTileVectors;
+        for (int64_t k = 0; k < depth_; k += kWidth) {
+          Vec<A> block[kWidth];
+#pragma GCC unroll 16
+          for (int i = 0; i < kWidth; ++i) block[i] = load(rows + i * depth_ + k);
+          transpose(block);
+#pragma GCC unroll 16
+          for (int i = 0; i < kWidth; ++i) target[(k + i) * kTileVectors] = block[i];
+        }
+      }
+    });
+  }
+
+  // Finds each row's match among the packed columns and, if mutual, each column's among the rows.
+  template <bool mutual>
+  void match(const NodeList& rows, const NodeList& columns) {
+    const int64_t vectors = ceil_div(columns.size, kWidth);
+    const int64_t share = ceil_div(rows.size, kChunkRows * context_.threads) * kChunkRows;
+    const int64_t parts = share ? ceil_div(rows.size, share) : 0;
+    parallel_for(context_, parts, 1, [&](int64_t begin, int64_t end, int) {
+      for (int64_t part = begin; part < end; ++part) {
+        Best<A>* column_best = column_best_.get() + part * vectors;
+        if (mutual) std::fill_n(column_best, vectors, Best<A>::none());
+        const int64_t stop = std::min((part + 1) * share, rows.size);
+        for (int64_t first = part * share; first < stop; first += kChunkRows) {
+          match_chunk<mutual>(rows, first, columns, chunk(part), column_best);
+        }
+      }
+    });
+    if (!mutual) return;
+    for (int64_t v = 0; v < vectors; ++v) {
+      Best<A> best = column_best_[v];
+      for (int64_t part = 1; part < parts; ++part) {
+        const Best<A>& later = column_best_[part * vectors + v];
+        best.offer(later.cosine, later.place);
+      }
+      for (int lane = 0; lane < std::min<int64_t>(kWidth, columns.size - v * kWidth); ++lane) {
+        record(columns.nodes[v * kWidth + lane], best.cosine[lane], rows, best.place[lane]);
+      }
+    }
+  }
+
+  template <bool mutual>
+  void match_chunk(const NodeList& rows, int64_t first, const NodeList& columns, A* units,
+                   Best<A>* column_best) {
+    const int count = int(std::min<int64_t>(kChunkRows, rows.size - first));
+    const int padded = ceil_div(count, kTileRows) * kTileRows;
+    const int64_t vectors = ceil_div(columns.size, kWidth);
+    normalise(rows, first, padded, units);
+    Best<A> row_best[kChunkRows];
+    std::fill_n(row_best, padded, Best<A>::none());
+    for (int64_t v = 0; v < vectors; v += kTileVectors) {
+      tile_column<mutual>(vectors - v, units, padded, depth_, panel_.get() + v * depth_, channels_,
+                          int32_t(first), int32_t(v * kWidth), row_best, column_best + v);
+    }
+
+    Vec<Place> lanes{};
+    for (int lane = 0; lane < kWidth; ++lane) lanes[lane] = lane;
+    for (int r = 0; r < count; ++r) {
+      const A top = reduce_max(row_best[r].cosine);
+      const auto places = row_best[r].cosine == top ? row_best[r].place + lanes : INT32_MAX;
+      const Place lowest = reduce(places, [](auto a, auto b) { return a < b ? a : b; });
+      record(rows.nodes[first + r], top, columns, lowest);
+    }
+  }
+
+  STG_INLINE void record(int32_t node, A cosine, const NodeList& others, Place place) {
+    if (place < 0) return;
+    cosine_[node] = cosine;
+    index_[node] = others[place];
+  }
+
+  STG_INLINE void write_result(int64_t node, T* out) const {
+    const int64_t match = index_[node];
+    const A score = match < 0 ? lone_score(square(node)) : score_of(cosine_[node]);
+    if (!args_.fuse) {
+      out[node] = T(score);
+    } else if (match < 0) {
+      std::fill_n(out + node * channels_, channels_, T(score));
+    } else {
+      const T* source = z_ + match * channels_;
+      T* target = out + node * channels_;
+      for_each_span<A>(channels_, [&](auto span) { span.write(target, score * span.read(source)); });
+    }
+  }
+
+  const CosineAlignArgs& args_;
+  const Context context_;
+  const int64_t channels_, depth_, max_vectors_;  // depth_ is channels_ in whole vectors
+  std::unique_ptr<Vec<A>[]> panel_;
+  std::unique_ptr<Vec<A>[]> chunks_;        // [threads, kChunkRows, depth_] directions
+  std::unique_ptr<Best<A>[]> column_best_;  // [threads, vectors]
+  std::unique_ptr<A[]> cosine_;             // [nodes] with the match
+  NodeList lists_[2][2];                    // [observed][candidate]
+  const T* z_ = nullptr;                    // this item's
+  int64_t* index_ = nullptr;
+};
+
+}  // namespace
+
+void cosine_align(const CosineAlignArgs& args, const Context& context) {
+  const double nanoseconds = args.nodes * (10 + args.nodes * (args.channels + 8.0) / 400);
+  dispatch_dtype(args.dtype, [&](auto tag) {
+    for_each_item<Matcher<decltype(tag)>>(args, context, nanoseconds);
+  });
+}
+
+}  // namespace stg::STG_ISA

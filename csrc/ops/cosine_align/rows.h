@@ -1,0 +1,60 @@
+// What the CPU kernels share: walking along one node's channels, and dealing out the batch.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cpu/parallel.h"
+#include "cpu/simd.h"
+
+namespace stg::STG_ISA::cosine_rows {
+
+// One vector's worth of a row: all lanes, or the first `count` at the row's end.
+template <bool whole>
+struct Span {
+  int64_t start;
+  int count;
+
+  template <class T>
+  STG_INLINE Vec<Wide<T>> read(const T* row) const {
+    return whole ? load(row + start) : load_partial(row + start, count);
+  }
+  template <class T>
+  STG_INLINE void write(T* row, Vec<Wide<T>> value) const {
+    whole ? store(row + start, value) : store_partial(row + start, value, count);
+  }
+};
+
+template <class A, class Body>
+STG_INLINE void for_each_span(int64_t channels, const Body& body) {
+  int64_t start = 0;
+  for (; start + kLanes<A> <= channels; start += kLanes<A>) body(Span<true>{start, kLanes<A>});
+  if (start < channels) body(Span<false>{start, int(channels - start)});
+}
+
+// Uninitialised, so that a part which is never used costs nothing.
+template <class T>
+std::unique_ptr<T[]> buffer(int64_t count) {
+  return std::unique_ptr<T[]>(new T[count]);
+}
+
+// Calls Worker(args, context).run(item) for each item of the batch, where an item takes about
+// `nanoseconds`. Threads take whole items, unless there are too few and those are large enough to
+// be shared out by the worker itself.
+template <class Worker, class Args>
+void for_each_item(const Args& args, const Context& context, double nanoseconds) {
+  if (args.batch == 0 || args.nodes == 0) return;
+  const bool share_items = args.batch < 4 * context.threads && nanoseconds > 1e5;
+  const int64_t grain = int64_t(1e4 / nanoseconds) + 1;
+  const Context alone{1, nullptr};
+  const Context& outer = share_items || args.batch <= grain ? alone : context;
+
+  std::vector<Worker> workers;
+  workers.reserve(outer.threads);
+  for (int i = 0; i < outer.threads; ++i) workers.emplace_back(args, share_items ? context : alone);
+  parallel_for(outer, args.batch, grain, [&](int64_t begin, int64_t end, int thread) {
+    for (int64_t item = begin; item < end; ++item) workers[thread].run(item);
+  });
+}
+
+}  // namespace stg::STG_ISA::cosine_rows
