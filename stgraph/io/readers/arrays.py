@@ -14,6 +14,8 @@ from stgraph.io.readers.extras import require
 from stgraph.io.readers.options import listing
 from stgraph.io.readers.table import spell
 
+CHANNELS = "stgraph.channels"
+
 
 def _long(times: Any, sensors: pd.DataFrame, channels: dict[str, np.ndarray]) -> pd.DataFrame:
     """`[time, sensor]` arrays as long rows, with each sensor's attributes beside them."""
@@ -21,7 +23,9 @@ def _long(times: Any, sensors: pd.DataFrame, channels: dict[str, np.ndarray]) ->
     rows = np.tile(np.arange(len(sensors)), len(times))
     frame = sensors.astype(dict.fromkeys(text, "category")).take(rows).reset_index(drop=True)
     frame.insert(0, "time", pd.Index(times).repeat(len(sensors)))
-    return frame.assign(**{name: values.reshape(-1) for name, values in channels.items()})
+    frame = frame.assign(**{name: values.reshape(-1) for name, values in channels.items()})
+    frame.attrs[CHANNELS] = tuple(channels)
+    return frame
 
 
 def from_xarray(array: Any, file: str, wanted: tuple[str, ...]) -> pd.DataFrame:

@@ -95,7 +95,8 @@ def _monthly_freq(wall: pd.DatetimeIndex) -> str | None:
         if fits.all():
             if count % 12 == 0:
                 return f"{count // 12}Y{edge}-{month}"
-            return f"Q{edge}-{month}" if count == 3 else f"{count}M{edge}"
+            quarter = ("MAR", "JAN", "FEB")[wall[0].month % 3]
+            return f"Q{edge}-{quarter}" if count == 3 else f"{count}M{edge}"
     for alias in ("BME", "BMS"):
         if all(map(to_offset(alias).is_on_offset, wall)):
             return f"{count}{alias}"

@@ -69,10 +69,11 @@ def _parse_text(
 
     absent = _says_nothing(labels, missing)
     fits = {mark: _matches(labels, pattern) | absent for mark, pattern in _NUMBER.items()}
-    refuse(
-        ~fits["."] & ~fits[","],
-        f"is not a number; correct it, or declare it with {option('missing', 'TEXT')}",
-    )
+    stray = ~fits["."] & ~fits[","]
+    if stray.any():
+        word = labels[int(stray.argmax())].as_py()
+        kind = "infinite" if word.lstrip("+-").lower() in ("inf", "infinity") else "not a number"
+        refuse(stray, f"is {kind}; correct it, or declare it with {option('missing', word[:40])}")
     votes = {mark: int(fit.sum()) for mark, fit in fits.items()}
     mark = "," if votes[","] > votes["."] else "."
     refuse(~fits[mark], f"does not fit the other numbers, whose decimal mark is {mark!r}")
@@ -130,7 +131,7 @@ def numbers(
     infinite = np.isinf(values)
     if infinite.any():
         number = int(infinite.any(axis=0).argmax())
-        advice = f"is infinite; correct it, or declare it with {option('missing', 'inf')}"
+        advice = f"is infinite; correct it, or declare it with {option('missing', str(values[infinite][0]))}"
         raise table.fault(columns[number], infinite[:, number], advice)
     return values
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from stgraph.errors import InputError
 from stgraph.io.readers import names
@@ -17,11 +19,16 @@ from stgraph.io.readers.options import Options, option
 from stgraph.io.readers.table import Table, as_text
 
 _STAMP = (
-    r"(?i)^(?P<date>.*?)(?:(?:^|[\sT,_]+)(?P<hour>\d{1,2})"
+    r"(?is)^(?P<date>.*?)(?:(?:^|[\sT,_]+)(?P<hour>\d{1,2})"
     r"(?::(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?\s*(?P<half>[ap]m)?"
     r"|\s*(?P<bare_half>[ap]m))"
     r"\s*(?P<utc>Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<ahead>\d\d?):?(?P<ahead_minutes>\d\d)?)?)?$"
 )
+_SHORT_CLOCKS = {
+    r"^(\d{8}T\d\d)(\d\d)(\d\d)": r"\1:\2:\3",
+    r"^(\d{8}T\d\d)(\d\d)": r"\1:\2",
+    r"^([-\d]{10}[ T]\d\d)$": r"\1:00",
+}
 _WEEKDAY = r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[\s,.]+"
 _MONTH = r"(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # Formats of a date whose separators have been made `-`, by the shape of its first cell.
@@ -131,7 +138,10 @@ def _readings_of(days: pd.Index, date_format: str | None) -> dict[str, pd.Dateti
 def _from_text(
     labels: pd.Index, refuse: Refuse, options: Options
 ) -> tuple[pd.DatetimeIndex, pd.TimedeltaIndex | None]:
-    parts = pd.Series(labels).str.extract(_STAMP).fillna("")
+    text = pa.array(labels, pa.large_string())
+    for short, full in _SHORT_CLOCKS.items():
+        text = pc.replace_substring_regex(text, short, full)
+    parts = pa.Table.from_struct_array(pc.extract_regex(text, _STAMP)).to_pandas()
     clock = _clock(parts, refuse)
     codes, days = pd.factorize(parts["date"])
     readings = _readings_of(days, options.date_format)

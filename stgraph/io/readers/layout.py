@@ -14,7 +14,10 @@ from stgraph.io.readers.options import Options, listing, option, quoted
 from stgraph.io.readers.places import find_coordinates
 from stgraph.io.readers.table import Role, Table, as_text
 
-_DATE = re.compile(r"\d{4}[-/.]\d\d?\b|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d")
+_DATE = re.compile(
+    r"(1[89]|20)\d\d([-/]\d\d?\b|\.\d\d?\.\d)|\b\d\d?[-/.]\d\d?[-/.]\d\d"
+    r"|\b\d\d?[- ][A-Za-z]{3,9}[- ]\d\d|[A-Za-z]{3,9} \d\d?, \d{4}"
+)
 _INDEX_COLUMNS = ("", "Unnamed: 0")  # as pandas writes its index, and reads it back
 
 
@@ -31,6 +34,8 @@ class Layout:
 
 def readings_role(options: Options) -> Role:
     named = names.keys(options.id_column, options.where, [options.channel_column or "variable"])
+    if options.date_format:
+        named |= names.keys(names.TIME, options.time_column)
     return Role(
         "readings",
         names.keys(names.TIME, options.time_column),
@@ -112,6 +117,7 @@ def _id_columns(table: Table, time: list[str], options: Options) -> list[str]:
         return likely
     # Times repeat, so a lone column of words beside them names the sensors.
     words = [name for name in free if number_share(table.frame[name], loosely=True) < 0.5]
+    words = ["variable"] if "variable" in free else words  # as pandas' `melt` names them
     return words if len(words) == 1 and not table.frame[words[0]].hasnans else []
 
 
@@ -147,8 +153,8 @@ def _wide(table: Table, time: list[str], free: list[str], options: Options) -> L
 def _long_values(table: Table, free: list[str], fixed: list[str], options: Options) -> list[str]:
     if options.value_column:
         return [table.column(name) for name in options.value_column]
-    if len(free) == 1:
-        return free
+    if table.channels or len(free) == 1:
+        return list(table.channels) or free
     numeric = [name for name in free if number_share(table.frame[name], loosely=True) >= 0.5]
     varying = [
         name for name in numeric if name not in fixed and not _holds_dates(table.frame[name])

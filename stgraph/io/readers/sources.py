@@ -7,6 +7,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path, PurePath
 from typing import Any
@@ -35,9 +36,9 @@ _DAMAGE = (
 )
 
 
-def _is_table(name: PurePath) -> bool:
+def _is_table(name: PurePath, *others: str) -> bool:
     aside = name.name.lower().startswith((".", "_", "~$", "readme", "licen"))
-    return name.suffix.lower() in _TABLES and not aside
+    return name.suffix.lower() in (*_TABLES, *others) and not aside
 
 
 def _locate(source: str | os.PathLike[str]) -> tuple[list[Path], str]:
@@ -45,7 +46,7 @@ def _locate(source: str | os.PathLike[str]) -> tuple[list[Path], str]:
     text = os.path.expanduser(source)
     for pattern, part in ((text, ""), text.rpartition("#")[::2]):
         if os.path.isdir(pattern):
-            found = [path for path in Path(pattern).rglob("*") if _is_table(path)]
+            found = [path for path in Path(pattern).rglob("*") if _is_table(path, ".zip")]
         elif os.path.exists(pattern):
             return [Path(pattern)], part
         else:
@@ -72,10 +73,11 @@ def _from_frame(frame: pd.DataFrame, name: str) -> Table:
     if frame.columns.nlevels > 1:
         raise InputError(f"{name} has {frame.columns.nlevels} levels of column names; keep one")
     labels = [label or "" for label in frame.index.names]
-    levels = frame.index.to_frame(index=False, allow_duplicates=True).set_axis(labels, axis=1)
+    levels = frame.index.to_frame(index=False).set_axis(labels, axis=1)
     levels = levels.loc[:, [label not in frame.columns for label in labels]]
     table = make_table(pd.concat([levels, frame.reset_index(drop=True)], axis=1), name)
-    return table.keep(slice(None))  # a categorical may list labels that no row has
+    table = table.keep(slice(None))  # a categorical may list labels that no row has
+    return replace(table, channels=frame.attrs.get(arrays.CHANNELS, ()))
 
 
 def _unpack(content: pa.Buffer, codec: str, file: str) -> pa.Buffer:
@@ -114,7 +116,8 @@ def _read_bytes(
         members = [
             member
             for member in sorted(archive.infolist(), key=lambda member: member.filename)
-            if _is_table(PurePath(member.filename))
+            if _is_table(PurePath(member.filename), "")
+            and not member.is_dir()
             and (not part or fnmatch(member.filename, part) or member.filename.endswith("/" + part))
         ]
         if not members:

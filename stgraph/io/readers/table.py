@@ -33,6 +33,7 @@ class Table:
     frame: pd.DataFrame
     files: tuple[str, ...]
     separator: str = ""
+    channels: tuple[str, ...] = ()  # the columns of readings, where the format tells them
 
     @property
     def name(self) -> str:
@@ -103,8 +104,9 @@ def _with_columns(frame: pd.DataFrame, columns: dict[Any, Any]) -> pd.DataFrame:
     return frame
 
 
-def _trim(labels: pd.Index) -> pd.Index:
-    return labels.str.strip().str.replace(_FORMULA_GUARD, r"\1", regex=True)
+def _trim(labels: pd.Index, guarded: bool) -> pd.Index:
+    labels = labels.str.strip()
+    return labels.str.replace(_FORMULA_GUARD, r"\1", regex=True) if guarded else labels
 
 
 def spell(value: object) -> str:
@@ -116,7 +118,7 @@ def spell(value: object) -> str:
     return str(value)
 
 
-def as_text(column: pd.Series) -> pd.Categorical:
+def as_text(column: pd.Series, guarded: bool = False) -> pd.Categorical:
     """Any column as trimmed text. The work is done once for each distinct cell."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes, found = column.array.codes, column.array.categories
@@ -124,7 +126,7 @@ def as_text(column: pd.Series) -> pd.Categorical:
         codes, found = pd.factorize(column)
     if not len(found) or found.inferred_type != "string":
         found = pd.Index([spell(label) for label in found], dtype=str)
-    labels = _trim(found)
+    labels = _trim(found, guarded)
     if not labels.is_unique or "" in labels:
         merged, labels = pd.factorize(labels.where(labels != ""))
         codes = np.append(merged, -1)[codes]
@@ -133,10 +135,11 @@ def as_text(column: pd.Series) -> pd.Categorical:
 
 def make_table(frame: pd.DataFrame, file: str, separator: str = "") -> Table:
     """Trim names and text, and drop empty rows and the empty columns that have no name."""
-    names = _trim(pd.Index([spell(name) for name in frame.columns], dtype=str)).tolist()
+    guarded = bool(separator)  # only CSV needs an apostrophe to keep text from being a formula
+    names = _trim(pd.Index([spell(name) for name in frame.columns], dtype=str), guarded).tolist()
     frame = frame.set_axis(range(len(names)), axis=1)
     loose = [number for number, dtype in enumerate(frame.dtypes) if dtype.kind not in "fiubM"]
-    frame = _with_columns(frame, {number: as_text(frame[number]) for number in loose})
+    frame = _with_columns(frame, {number: as_text(frame[number], guarded) for number in loose})
     blank = [n for n, name in enumerate(names) if not name and frame[n].isna().all()]
     if blank:
         frame = frame.drop(columns=blank)
@@ -168,5 +171,6 @@ def stack(tables: Sequence[Table], usual: frozenset[str]) -> Table:
         frame = table.frame.rename(columns=renamed)
         frames.append(frame.set_axis(frame.index + number * _ROWS_PER_FILE))
     files = tuple(table.name for table in tables)
-    joined = make_table(pd.concat(frames), files[0], tables[0].separator)
-    return replace(joined, files=files)
+    channels = tuple(dict.fromkeys(name for table in tables for name in table.channels))
+    frame = make_table(pd.concat(frames), files[0]).frame
+    return Table(frame, files, tables[0].separator, channels)

@@ -61,6 +61,8 @@ def read_workbook(stream: IO[bytes], file: str, sheet: str, role: Role) -> Table
     if not any(map(any, rows)):
         raise InputError(f"{file}#{sheet} is empty")
     header = find_header(rows[:HEAD_ROWS], role)
-    cells = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1), dtype=object).fillna("")
+    width = max(map(len, rows))
+    rows = [row + [""] * (width - len(row)) for row in rows]
+    cells = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1), dtype=object)
     frame = cells.iloc[header + 1 :].set_axis(cells.iloc[header].tolist(), axis=1)
     return make_table(frame, f"{file}#{sheet}")

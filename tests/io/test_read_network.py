@@ -1,0 +1,121 @@
+"""Sensors, places and edges, and the summary of what was read."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from stgraph import read, read_places
+from stgraph.data.geometry import coordinates
+from stgraph.io import read_edges, summarize
+from stgraph.space import distances
+
+READINGS = pd.DataFrame(np.arange(8.0).reshape(2, 4), columns=list("BACD"))
+SENSORS = "sensor,lat,lon / A,34.1,-118.3 / B,34.2,-118.2 / C,34.0,-118.1 / "
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sensor,lat,lon / 01,48.855,-3.003 / 02,48.403,2.146",
+        "Site list /  / Longitude (°);Latitude (°);Station ID / -3,003;48,855;01 / 2,146;48,403;02",
+        "code;site_lat;site_lng / 01;48.855;-3.003 / 02;48.403;2.146",
+        "id,lat,long / 01,48.855,356.997 / 02,48.403,2.146 / 02,48.403,2.146",
+    ],
+)
+def test_places(file, text):
+    places = read_places(file(text))
+    assert (list(places.index), list(places.columns)) == (["01", "02"], ["lat", "lon"])
+    np.testing.assert_allclose(places, [[48.855, -3.003], [48.403, 2.146]])
+    assert read_places(places).equals(places)
+
+
+def test_attributes_and_unnamed_places(file):
+    shop = read_places(file("article,style,price,zip / p1,mug,3.5,01234 / p2,,NA,20000"))
+    assert shop.loc["p1"].tolist() == ["mug", 3.5, "01234"]
+    assert shop.loc["p2"].isna().tolist() == [True, True, False]
+    planar = read_places(file("elevation,Easting,Northing / 5,500000,4000000"))
+    assert planar.loc["0"].to_dict() == {"x": 500000, "y": 4000000, "elevation": 5}
+    assert list(read_places(pd.DataFrame({"lat": [1, 2], "lon": [3, 4]})).index) == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("id,lat,lon / A,-118.3,34.1", ["row 2, column 'lat'", "swapped"]),
+        ("id,lat,lon / A,45,8084396", ["column 'lon'", "projected", "x and y"]),
+        ("id,lat,lon / A,34°N,5", ["'34°N'", "not a number"]),
+        ("id,lat,height / A,34,5", ["no longitude"]),
+        ("id,lat,lon / A,1,2 / A,1,3", ["row 3", "'A'", "listed before"]),
+        ("A,1.5,2 / B,1.5,3", ["no header"]),
+    ],
+)
+def test_faults_in_places(file, refused, text, words):
+    refused(file(text), *words, reader=read_places)
+
+
+@pytest.mark.parametrize("west", [-179.5, 180.5])
+def test_across_the_date_line(file, west):
+    points, geographic = coordinates(read_places(file(f"lat,lon / 0,179.5 / 0,{west}")))
+    assert distances(points, points, geographic)[0, 1] == pytest.approx(111.2, abs=0.05)
+
+
+def test_join_is_by_id(file, refused):
+    data = read(READINGS, sensors=file(SENSORS + "D,, / E,34,-118"))
+    assert (data.ids, list(data.sensors.index)) == (tuple("BACD"), list("ABCDE"))
+    refused(READINGS, "sensors.csv", "'D'", sensors=file(SENSORS, "sensors.csv"))
+    refused(READINGS, "'D'", "it has 'd'", sensors=file(SENSORS + "d,34,-118"))
+
+
+def test_a_misplaced_sensor_is_named(file, refused):
+    refused(READINGS, "'D'", "(0, 0)", sensors=file(SENSORS + "D,0,0"))
+    paris = SENSORS.replace("-118.", "2.")
+    refused(READINGS, "'D'", "swapped", sensors=file(paris + "D,2.2,34.1"))
+    assert "'D'" in read(READINGS, sensors=file(SENSORS + "D,34.1,118.2")).notes[0]
+    assert read(READINGS, sensors=file(SENSORS + "D,34.9,-118.2")).notes == ()
+
+
+def test_distances_become_weights_and_repeats_count_once(file):
+    text = "from,to,cost / 1,2,10 / 1,2,10 / 2,3,30 / 3,3,5 / 3,01,0 / "
+    edges = read_edges(file(text.replace(" / ", "\r\r\n")))
+    assert (edges["source"] + ">" + edges["target"]).tolist() == ["1>2", "2>3", "3>3", "3>01"]
+    assert edges["weight"].tolist() == pytest.approx(
+        np.exp(-((np.array([10, 30, 5, 0]) / 15) ** 2))
+    )
+
+
+def test_edge_weights(file, refused):
+    path = file("Source,Target,flow / A,B,2 / B,A,3 / B,C,1")
+    refused(path, "'flow'", "edge_weight=", "edge_distance=", reader=read_edges)
+    assert read_edges(path, edge_weight="flow")["weight"].tolist() == [2, 3, 1]
+    assert read_edges(path, edge_weight="flow", undirected=True)["weight"].tolist() == [3, 3, 1, 1]
+    assert read_edges(file("source,target / A,B"))["weight"].tolist() == [1]
+    refused(file("source,target,weight / A,B,-1"), "row 2", "zero or more", reader=read_edges)
+    refused(file(",A,B / A,0,1 / B,1,0"), "source,target", reader=read_edges)
+    refused(READINGS, "no edge touches", edges=file("source,target / 0,1"))
+
+
+def test_summary_names_what_is_suspect(file):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(60, 5, (200, 4)), columns=list("ABCD"))
+    assert summarize(read(frame)).warnings == ()
+    frame = frame.assign(B=55.0, C=np.nan)
+    frame.loc[5, "A"], frame.loc[20:30, "D"], frame.loc[100:149] = -999, 0, np.nan
+    edges = file("source,target / A,B / C,Z", "edges.csv")
+    summary = summarize(read(frame, sensors=file(SENSORS + "D,34.1,-118.3"), edges=edges))
+    assert summary.facts["Steps"] == "200, every 1"
+    assert summary.per_sensor["readings"].tolist() == [150, 150, 0, 150]
+    for words in (
+        *("no readings: 'C'", "constant value: 'B'", "missing=-999", "missing=0"),
+        *("from 100 to 149", "share a position: 'A', 'D'", "without an edge: 'D'", "'Z'"),
+    ):
+        assert words in str(summary)
+
+
+@pytest.mark.parametrize("kind", ["counts", "rain", "winter"])
+def test_honest_zeros_are_not_suspect(kind):
+    rng = np.random.default_rng(0)
+    values = {
+        "counts": rng.poisson(8, 5000),
+        "rain": rng.exponential(3, 5000) * (rng.random(5000) < 0.3),
+        "winter": rng.normal(6, 3, 5000).round(),
+    }
+    assert summarize(read(pd.DataFrame({"A": values[kind]}))).warnings == ()

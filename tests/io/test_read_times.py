@@ -1,0 +1,183 @@
+"""Date spellings, time zones, frequencies, duplicates and resampling."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from stgraph import read
+from stgraph.data.timeline import calendar, future_times
+
+NAN = np.nan
+
+
+@pytest.fixture
+def series(file):
+    """A file of one sensor that reads 0, 1, 2... at these stamps."""
+
+    def write(stamps, header="time"):
+        return file(" / ".join([f"{header}\tA", *(f"{t}\t{n}" for n, t in enumerate(stamps))]))
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S.000", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M"),
+        *("%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%m/%d/%y %H:%M", "%d-%b-%Y %H:%M"),
+        *("%A, %B %d, %Y %I %p", "%d %B %Y, %H:%M", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d %H:%M"),
+        *("%Y%m%dT%H%M%S", "%Y-%m-%d %H"),
+    ],
+)
+def test_date_spellings(series, form):
+    times = pd.date_range("2024-01-30 22:00", periods=60, freq="h")
+    assert list(read(series(times.strftime(form))).times) == list(times)
+
+
+@pytest.mark.parametrize(
+    ("header", "stamps"),
+    [
+        ("Date\tTime", ["13/01/2024\t23:00", "14/01/2024\t0:00"]),
+        ("date\thour", ["2024-01-13\t23", "2024-01-13\t24"]),
+        ("date\ttime", ["20240113\t2300", "20240114\t0"]),
+        ("year\tmonth\tday\thour", ["2024\t1\t13\t23", "2024\t1\t14\t0"]),
+        ("date\ttime", ["2024-01-13\t2024-01-13 23:00", "2024-01-14\t2024-01-14 00:00"]),
+    ],
+)
+def test_split_date_and_time(series, header, stamps):
+    data = read(series(stamps, header))
+    assert list(data.times) == list(pd.date_range("2024-01-13 23:00", periods=2, freq="h"))
+    assert data.ids == ("A",)
+
+
+def test_numbers_as_times(series, refused):
+    hours = list(pd.date_range("2024-01-01", periods=2, freq="h", tz="UTC"))
+    assert list(read(series([1704067200, 1704070800])).times) == hours
+    assert list(read(series([1704067200000, 1704070800000])).times) == hours
+    refused(series([45292, 45293], "date"), "date_format='excel'")
+    data = read(series([45292, 45292.0416667]), date_format="excel", timezone="UTC")
+    assert list(data.times) == hours
+    refused(series([0.5, 1.5]), "whole step")
+
+
+def test_day_or_month_first_follows_regularity(series, refused):
+    times = pd.date_range("2023-02-01", periods=8, freq="6h")
+    for form in ("%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"):
+        assert list(read(series(times.strftime(form))).times) == list(times)
+    both = series(["01/01/2023", "01/02/2023", "01/03/2023"])
+    refused(both, "'01/02/2023'", "day first or month first", "date_format=")
+    assert read(both, date_format="%d/%m/%Y").freq == "MS"
+    assert read(both, date_format="%m/%d/%Y").freq == "D"
+    refused(series(["13/01/2023", "14/01/2023", "01/15/2023"]), "row 4", "'01/15/2023'")
+
+
+@pytest.mark.parametrize(
+    "freq",
+    [
+        *("30s", "5min", "h", "3h", "36h", "D", "3D", "B", "W-MON", "2W-FRI", "MS", "ME", "2MS"),
+        *("BME", "QS-JAN", "QE-MAR", "YS-JAN"),
+    ],
+)
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+def test_frequency_gaps_and_future(freq, zone):
+    times = pd.date_range("2021-03-24", periods=16, freq=freq, tz=zone)
+    data = read(pd.DataFrame({"A": 1.0}, index=times[:14].delete(3)))
+    assert data.freq == freq
+    assert list(data.times) == list(times[:14])
+    assert np.flatnonzero(~data.mask).tolist() == [3]
+    assert list(future_times(data, 2)) == list(times[14:])
+
+
+@pytest.mark.parametrize(
+    ("stamps", "freq", "following"),
+    [
+        ([10, 15, 25], 5, 30),
+        ([2019, 2020, 2021], 1, 2022),
+        (["2023-11", "2023-12", "2024-01"], "MS", "2024-02-01"),
+        (["Nov 2023", "Dec 2023", "Jan 2024"], "MS", "2024-02-01"),
+        ([202311, 202312, 202401], "MS", "2024-02-01"),
+        (["2023-11-15", "2023-12-16", "2024-01-15"], "MS", "2024-02-01"),
+        (["2023-Q3", "2023-Q4", "2024-Q1"], "QS-JAN", "2024-04-01"),
+    ],
+)
+def test_steps_and_months(series, stamps, freq, following):
+    data = read(series(stamps))
+    assert data.freq == freq
+    assert str(future_times(data, 1)[0]).startswith(str(following))
+
+
+def test_offsets_keep_local_time(series):
+    clocks = ["01:00+02:00", "02:00+02:00", "02:00+01:00", "03:00+01:00"]
+    data = read(series(f"2022-10-30T{clock}" for clock in clocks))
+    assert data.values.ravel().tolist() == [0, 1, 2, 3]
+    assert list(data.times) == list(pd.date_range("2022-10-29 23:00Z", periods=4, freq="h"))
+    assert calendar(data.times, data.freq).time_of_day.tolist() == [1, 2, 2, 3]
+
+
+def test_offsets_of_several_zones(file):
+    data = read(file("time,id,y / 2024-01-01 05:30+0530,A,1 / 2024-01-01 00:00Z,B,2"))
+    assert data.values.shape == (1, 2, 1)
+    assert "no single time zone" in data.notes[0]
+
+
+def test_timezone_converts_or_localizes(series, refused):
+    paris = {"timezone": "europe/paris"}
+    assert read(series(["2024-07-01T10:00Z", "2024-07-01T11:00Z"]), **paris).times[0].hour == 12
+    assert read(series(["2024-07-01 10:00"], "Time (UTC)"), **paris).times[0].hour == 12
+    autumn = [f"2022-10-30 0{hour}:00" for hour in (1, 2, 2, 3)]
+    refused(series(autumn), "two readings", "timezone=")
+    assert read(series(autumn), **paris).values.ravel().tolist() == [0, 1, 2, 3]
+    assert read(series(autumn[::-1]), **paris).values.ravel().tolist() == [3, 2, 1, 0]
+    refused(series(["2022-03-27 01:00", "2022-03-27 02:00"]), "row 3", "does not exist", **paris)
+    refused(series(["2022-03-27 01:00Z", "2022-03-27 02:00"]), "row 3", "no UTC offset")
+
+
+def test_steps_that_follow_the_local_clock(series):
+    times = pd.date_range("2022-03-26", periods=12, freq="6h")
+    data = read(series(times), timezone="Europe/Paris")
+    assert (data.freq, list(data.times)) == ("6h", list(times))
+
+
+def test_duplicates(file, refused):
+    rows = "sensor,time,value / A,2024-01-01 01:00,10 / A,2024-01-01 03:00,30 / "
+    clash = file(rows + "A,2024-01-01 01:00,20")
+    refused(clash, "row 4", "'A'", "01:00", "10 and 20", "duplicates='mean'")
+    for how, first in {"mean": 15, "sum": 30, "first": 10, "last": 20}.items():
+        assert_array_equal(read(clash, freq="1h", duplicates=how).values.ravel(), [first, NAN, 30])
+    same = file(rows + "A,2024-01-01 01:00,10 / A,2024-01-01 03:00,-999 / A,2024-01-01 03:00,")
+    assert_array_equal(read(same, freq="1h", missing=[-999]).values.ravel(), [10, NAN, 30])
+
+
+def test_irregular_times_need_binning(file, refused):
+    rows = ["A,00:53,1", "A,01:53,4", "A,01:17,2", "B,01:00,5", "B,02:00,6"]
+    path = file(
+        " / ".join(["id,time,value", *(row.replace(",", ",2024-01-01 ", 1) for row in rows)])
+    )
+    refused(path, "usually", "resample='1h'")
+    refused(path, "not on a step", "resample=", freq="1h")
+    for how, merged in {"mean": 3, "sum": 6, "last": 4}.items():
+        data = read(path, resample="1h", aggregate=how)
+        assert_array_equal(data.values[..., 0], [[1, NAN], [merged, 5], [NAN, 6]])
+
+
+def test_one_stray_stamp_does_not_set_the_step(series, refused):
+    hours = list(pd.date_range("2024-01-01", periods=48, freq="h"))
+    refused(series([*hours, "2024-01-01 07:30:00"]), "usually 1h apart", "resample='1h'")
+    refused(series([*hours, "2042-01-03 00:00:00"]), "2042-01-03", "freq=")
+    refused(series([*hours, "2042-01-03 00:00:00"]), "limit", freq="1s")
+
+
+def test_sensors_that_report_at_their_own_minute(refused):
+    times = pd.date_range("2024-01-01", periods=300, freq="min")
+    frame = pd.DataFrame({"time": times, "sensor": times.minute, "value": 1.0})
+    refused(frame, "usually 1h apart")
+    assert read(frame, resample="1h").mask.all()
+
+
+def test_resampling_days_weeks_and_steps(series):
+    times = pd.date_range("2022-03-26", periods=71, freq="h", tz="Europe/Paris")
+    ones = pd.DataFrame({"A": 1.0}, index=times)
+    assert read(ones, resample="1d", aggregate="sum").values.ravel().tolist() == [24, 23, 24]
+    assert read(ones, resample="W", aggregate="sum").values.ravel().tolist() == [47, 24]
+    assert read(series(range(4)), resample=2).values.ravel().tolist() == [0.5, 2.5]
