@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stgraph.reference.tadg_edges import tadg_edges
+from stgraph.ops.tadg_edges import tadg_edges
 
 SCORES = ("static", "dynamic", "fused")
 
@@ -153,21 +153,22 @@ class TADG(nn.Module):
         self.hidden = nn.Linear(count, hidden)
         self.output = nn.Linear(hidden, 1)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, prior: Tensor | None = None) -> Tensor:
         """Windows `[B, T, N]` to transition matrices `[B, N, N]`; row i is what i receives.
 
-        The graph is a sample in training and the expected graph in evaluation.
+        The graph is a sample in training and the expected graph in evaluation. `prior`, which is
+        `[N, N]` and may be learned, is added to the logits.
         """
-        return self._transition(x, self.sample if self.training else "expected")
+        return self._transition(x, prior, self.sample if self.training else "expected")
 
-    def probabilities(self, x: Tensor) -> Tensor:
+    def probabilities(self, x: Tensor, prior: Tensor | None = None) -> Tensor:
         """`[B, N, N]`: at `[b, i, j]`, the probability that i receives from j; 0 where i = j."""
-        transition = self._transition(x, "expected")
+        transition = self._transition(x, prior, "expected")
         # The diagonal of D⁻¹(A + I) is D⁻¹.
         looped = transition / transition.diagonal(dim1=1, dim2=2).unsqueeze(-1)
         return looped - torch.eye(self.num_nodes, dtype=looped.dtype, device=looped.device)
 
-    def _transition(self, x: Tensor, sample: str) -> Tensor:
+    def _transition(self, x: Tensor, prior: Tensor | None, sample: str) -> Tensor:
         if x.shape[1:] != (self.window, self.num_nodes):
             expected = f"[batch, {self.window}, {self.num_nodes}]"
             raise ValueError(f"x must be {expected} (time, node), got {list(x.shape)}")
@@ -178,8 +179,7 @@ class TADG(nn.Module):
             query = torch.cat([q.expand(len(x), -1, -1) for s in scores for q in s.queries], -1)
             key = torch.cat([k.expand(len(x), -1, -1) for s in scores for k in s.keys], -1)
         ranks = [score.rank for score in scores] + [0] * (len(SCORES) - len(scores))
-        seed = None if sample == "expected" else torch.randint(2**62, (), device=x.device)
-        return tadg_edges(query, key, units, ranks, self.tau, sample=sample, seed=seed)
+        return tadg_edges(query, key, units, ranks, self.tau, prior=prior, sample=sample)
 
     def _scores(self, x: Tensor) -> list[LowRank]:
         embedding = x if self.embedding is None else self.embedding[None]

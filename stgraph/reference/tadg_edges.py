@@ -15,6 +15,7 @@ def tadg_edges(
     ranks: Sequence[int],
     tau: float = 0.5,
     *,
+    prior: Tensor | None = None,
     sample: str = "hard",
     seed: Tensor | None = None,
 ) -> Tensor:
@@ -28,6 +29,8 @@ def tadg_edges(
         scores = torch.stack([q @ k.mT for q, k in factors], -1)  # [..., N, N, 3]
         weight, bias, output = units.unsqueeze(-3).mT.split([3, 1, 1], -2)
         logits = (torch.relu(scores @ weight + bias) @ output.mT).squeeze(-1)
+    if prior is not None:
+        logits = logits + prior.to(logits.dtype)
     if sample == "expected":
         return transition_matrix(torch.sigmoid(without_self_edges(logits))).to(dtype)
     assert seed is not None

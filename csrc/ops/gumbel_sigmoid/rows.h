@@ -1,0 +1,195 @@
+// Sampling one row on the CPU, forward and backward. tadg_edges uses these too.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/simd.h"
+#include "ops/gumbel_sigmoid/sampler.h"
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+namespace stg::STG_ISA {
+
+template <class T>
+STG_INLINE Vec<T> lane_numbers() {
+  Vec<T> numbers{};
+  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+template <class A>
+struct VectorMath {
+  using Real = A;
+  using Value = Vec<A>;
+  using Bits = Vec<uint32_t>;
+
+  // The full product of each lane's low half. Compilers do not find these instructions themselves.
+  static STG_INLINE Vec<uint64_t> multiply_low(Vec<uint64_t> x, uint64_t factor) {
+#if defined(__AVX512F__)
+    return Vec<uint64_t>(_mm512_maskz_mul_epu32(0xff, __m512i(x), __m512i(splat(factor))));
+#elif defined(__AVX2__)
+    return Vec<uint64_t>(_mm256_mul_epu32(__m256i(x), __m256i(splat(factor))));
+#elif defined(__SSE2__)
+    return Vec<uint64_t>(_mm_mul_epu32(__m128i(x), __m128i(splat(factor))));
+#else
+    return (x & 0xffffffff) * factor;
+#endif
+  }
+
+  // For x <= 0. In float32, x = n log 2 + r and exp r is its Taylor series; subnormals become 0.
+  static STG_INLINE Value exp(Value x) {
+    if constexpr (std::is_same_v<A, double>) {
+      for (int lane = 0; lane < kLanes<A>; ++lane) x[lane] = std::exp(x[lane]);
+      return x;
+    } else {
+      constexpr float kRound = 0x1.8p23f + 127;  // leaves n, with the exponent's bias, in the low bits
+      const Value rounded = x * 1.44269504f + kRound, n = rounded - kRound;
+      const Value r = x - n * 0.693359375f + n * 2.12194440e-4f;
+      Value series = r * (1.f / 720) + 1.f / 120;
+      for (const float term : {1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) series = series * r + term;
+      return x < -87 ? Value{} : series * Value(Bits(rounded) << 23);
+    }
+  }
+
+  // For normal x > 0. In float32, x = 2^n m with m near 1, and log m = 2 artanh((m - 1) / (m + 1)).
+  static STG_INLINE Value log(Value x) {
+    if constexpr (std::is_same_v<A, double>) {
+      for (int lane = 0; lane < kLanes<A>; ++lane) x[lane] = std::log(x[lane]);
+      return x;
+    } else {
+      constexpr uint32_t kRootHalf = 0x3f3504f3;
+      const Bits exponent = (Bits(x) - kRootHalf) & 0xff800000;
+      const Value n = __builtin_convertvector(Vec<int32_t>(exponent) >> 23, Value);
+      const Value m = Value(Bits(x) - exponent), s = (m - 1) / (m + 1), square = s * s;
+      Value series = square * (2.f / 7) + 2.f / 5;
+      for (const float term : {2.f / 3, 2.f}) series = series * square + term;
+      return n * 0.693147181f + series * s;
+    }
+  }
+};
+
+template <class A>
+using VectorSampler = Sampler<VectorMath<A>>;
+
+constexpr int kNoiseChunk = 256;
+using UniformBuffer = float[kNoiseChunk + 2 * kLanes<float>];
+
+// Draws `count` (at most kNoiseChunk) uniforms from position `first` of the stream, and returns where
+// in the buffer they start. Whole vectors can be read from there.
+inline const float* draw_uniforms(uint64_t seed, int64_t first, int count, UniformBuffer& buffer) {
+  using Lanes = Vec<uint64_t>;
+  constexpr int lanes = kLanes<float>;
+  constexpr auto order = std::make_index_sequence<kLanes<uint64_t>>{};
+  const int skip = first % 4;
+  Lanes block = lane_numbers<uint64_t>() + uint64_t(first / 4);
+  for (int at = 0; at < skip + ceil_div(count, lanes) * lanes; at += 2 * lanes) {
+    Lanes words[4];
+    philox<VectorMath<float>>(block, seed, words);
+    block += kLanes<uint64_t>;
+    const Lanes front = (words[0] & 0xffffffff) | words[1] << 32;
+    const Lanes back = (words[2] & 0xffffffff) | words[3] << 32;
+    const auto lower = Vec<uint32_t>(detail::interleave<0>(front, back, order));
+    const auto upper = Vec<uint32_t>(detail::interleave<1>(front, back, order));
+    store(buffer + at, uniform_from<Vec<float>>(lower));
+    store(buffer + at + lanes, uniform_from<Vec<float>>(upper));
+  }
+  return buffer + skip;
+}
+
+struct Row {
+  int64_t first;     // the position of its first element in the random stream
+  int64_t length;
+  int64_t diagonal;  // the column that gets no edge, or -1
+};
+
+// One vector's worth of a row. Only the last is not `full`.
+template <bool full>
+struct Span {
+  int64_t at;
+  int count;
+
+  template <class T>
+  STG_INLINE Vec<Wide<T>> read(const T* row) const {
+    return full ? load(row + at) : load_partial(row + at, count);
+  }
+  template <class T>
+  STG_INLINE void write(T* row, Vec<Wide<T>> value) const {
+    full ? store(row + at, value) : store_partial(row + at, value, count);
+  }
+  // Zeroes the diagonal and the lanes past the row's end.
+  template <class A>
+  STG_INLINE Vec<A> edges_only(const Row& row, Vec<A> value) const {
+    if (!full) value = lane_numbers<A>() < A(count) ? value : Vec<A>{};
+    if (uint64_t(row.diagonal - at) >= kLanes<A>) return value;
+    return lane_numbers<A>() == A(row.diagonal - at) ? Vec<A>{} : value;
+  }
+};
+
+template <class A, class Body>
+STG_INLINE void for_each_span(int64_t begin, int64_t end, const Body& body) {
+  for (; begin + kLanes<A> <= end; begin += kLanes<A>) body(Span<true>{begin, kLanes<A>});
+  if (begin < end) body(Span<false>{begin, int(end - begin)});
+}
+
+// Calls body(span, logits plus noise) along the row.
+template <class A, class Logit, class Body>
+STG_INLINE void for_each_noisy(const VectorSampler<A>& sampler, const Row& row, const Logit* logits,
+                               const Body& body) {
+  alignas(kVectorBytes) UniformBuffer buffer;
+  alignas(kVectorBytes) A noise[kNoiseChunk];
+  for (int64_t begin = 0; begin < row.length; begin += kNoiseChunk) {
+    const int count = std::min<int64_t>(kNoiseChunk, row.length - begin);
+    // Three short loops, since one long one would hold too few iterations in flight.
+    if (sampler.has_noise) {
+      const float* uniforms = draw_uniforms(sampler.seed, row.first + begin, count, buffer);
+      for (int at = 0; at < count; at += kLanes<A>) {
+        Vec<float, kLanes<A>> uniform;
+        memcpy(&uniform, uniforms + at, sizeof uniform);
+        store(noise + at, sampler.logistic_noise(__builtin_convertvector(uniform, Vec<A>)));
+      }
+    }
+    for_each_span<A>(begin, begin + count, [&](auto span) {
+      const Vec<A> logit = span.read(logits);
+      body(span, sampler.has_noise ? logit + load(noise + (span.at - begin)) : logit);
+    });
+  }
+}
+
+// Writes one row of the sample A or, with `transition`, of D^-1 (A + I).
+template <class A, class Logit, class T>
+__attribute__((flatten)) void sample_row(VectorSampler<A> sampler, Row row, const Logit* logits,
+                                         bool transition, T* out) {
+  Vec<A> degree{};
+  for_each_noisy(sampler, row, logits, [&](auto span, Vec<A> noisy) {
+    const Vec<A> sample = span.template edges_only<A>(row, sampler.value(noisy));
+    degree += sample;
+    span.write(out, sample);
+  });
+  if (!transition) return;
+  const A inverse_degree = 1 / (1 + reduce_sum(degree));
+  for_each_span<A>(0, row.length, [&](auto span) { span.write(out, span.read(out) * inverse_degree); });
+  out[row.diagonal] = T(inverse_degree);
+}
+
+// The gradient of one row's logits, which it may overwrite. `transition` is the row that sample_row
+// wrote if that was normalised, and null otherwise.
+template <class A, class Logit, class T>
+__attribute__((flatten)) void sample_row_backward(VectorSampler<A> sampler, Row row,
+                                                  const Logit* logits, const T* transition,
+                                                  const T* grad_out, Logit* grad_logits) {
+  RowGradient<A> to_sample;
+  if (transition) {
+    Vec<A> sum{};
+    for_each_span<A>(0, row.length, [&](auto span) { sum += span.read(grad_out) * span.read(transition); });
+    to_sample = {reduce_sum(sum), A(transition[row.diagonal])};
+  }
+  for_each_noisy(sampler, row, logits, [&](auto span, Vec<A> noisy) {
+    const Vec<A> grad = to_sample(span.read(grad_out)) * sampler.slope(noisy);
+    span.write(grad_logits, span.template edges_only<A>(row, grad));
+  });
+}
+
+}  // namespace stg::STG_ISA

@@ -1,0 +1,195 @@
+"""TADG's edge scores, per-edge MLP, sampling and normalisation as one op."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stgraph.native.checks import accumulation_dtype, check_floating, check_shape
+from stgraph.native.kernel import Kernel
+from stgraph.native.library import define_op
+from stgraph.native.selection import runs_cuda, use_reference
+from stgraph.ops.gumbel_sigmoid import check_sampling, draw_seed
+from stgraph.reference.tadg_edges import tadg_edges as reference
+
+_FORWARD, _BACKWARD = Kernel("tadg_edges"), Kernel("tadg_edges_backward")
+SAMPLES = ("hard", "soft", "expected")
+
+
+def tadg_edges(
+    query: Tensor,
+    key: Tensor,
+    units: Tensor,
+    ranks: Sequence[int],
+    tau: float = 0.5,
+    *,
+    prior: Tensor | None = None,
+    sample: str = "hard",
+    seed: Tensor | None = None,
+) -> Tensor:
+    """Samples graphs from an MLP on three low-rank edge scores. Gives `D⁻¹(A + I)`, `[..., N, N]`.
+
+    Edge (i, j) has the scores `s_c = query_c[i] · key_c[j]` and the logit
+    `prior[i, j] + Σ_h v_h relu(w_h · s + b_h)`. Neither the scores nor the hidden layer are stored.
+
+    Args:
+        query, key: `[..., N, R]`, the factors of the three scores side by side.
+        units: `[..., H, 5]`, each hidden unit's `w` (3 numbers), `b` and `v`, for each graph.
+        ranks: the three scores' widths, which sum to `R`. A score of width 0 is 0.
+        prior: `[N, N]`, for all graphs.
+        sample: "hard" or "soft" as in `gumbel_sigmoid`, or "expected" for `A = sigmoid(logits)`.
+        tau, seed: as in `gumbel_sigmoid`. "expected" uses neither.
+    """
+    if sample not in SAMPLES:
+        raise ValueError(f"sample must be one of {SAMPLES}, got {sample!r}")
+    check_sampling(tau, seed)
+    if sample == "expected":
+        tau, seed = 1.0, None
+    elif seed is None:
+        seed = draw_seed(query.device)
+    if use_reference(query):
+        _check(query, key, units, prior, ranks)
+        return reference(query, key, units, ranks, tau, prior=prior, sample=sample, seed=seed)
+    return _op(query, key, units, prior, seed, list(ranks), tau, sample == "hard")
+
+
+def _check(
+    query: Tensor, key: Tensor, units: Tensor, prior: Tensor | None, ranks: Sequence[int]
+) -> None:
+    check_floating("query", query, 2)
+    check_shape("key", key, query.shape, query.dtype)
+    *batch, nodes, rank = query.shape
+    check_floating("units", units, 2)
+    check_shape("units", units, [*batch, units.shape[-2], 5])
+    if prior is not None:
+        check_floating("prior", prior)
+        check_shape("prior", prior, [nodes, nodes])
+    if len(ranks) != 3 or min(ranks) < 0 or sum(ranks) != rank:
+        raise ValueError(f"ranks must be three widths that sum to {rank}, got {list(ranks)}")
+
+
+def _shared_fields(
+    query: Tensor,
+    key: Tensor,
+    units: Tensor,
+    prior: Tensor | None,
+    seed: Tensor | None,
+    ranks: list[int],
+    tau: float,
+) -> dict[str, Any]:
+    _check(query, key, units, prior, ranks)
+    check_sampling(tau, seed)
+    wide = accumulation_dtype(query.dtype)
+    tensors = {"query": query, "key": key, "units": units, "prior": prior}
+    return {
+        **{name: t if t is None else t.to(wide).contiguous() for name, t in tensors.items()},
+        **{f"rank{score}": rank for score, rank in enumerate(ranks)},
+        "seed": seed,
+        "batch": math.prod(query.shape[:-2]),
+        "nodes": query.shape[-2],
+        "hidden": units.shape[-2],
+        "tau": tau,
+        "dtype": query.dtype,
+    }
+
+
+def _empty_graphs(query: Tensor, *_: Any) -> Tensor:
+    return query.new_empty((*query.shape[:-1], query.shape[-2]))
+
+
+def _edges(*args: Any) -> Tensor:
+    *inputs, hard = args
+    fields = _shared_fields(*inputs)
+    out = _empty_graphs(*inputs)
+    _FORWARD(out.device, out=out, hard=hard, **fields)
+    return out
+
+
+def _count_splits(query: Tensor, batch: int, nodes: int) -> int:
+    """Shares per graph: enough to fill a device, from the shape alone so that results repeat."""
+    wanted, rows_per_tile = (1024, 64) if runs_cuda(query) else (32, 16)
+    return max(1, min(wanted // max(batch, 1), math.ceil(nodes / rows_per_tile)))
+
+
+def _add_up(parts: Tensor) -> Tensor:
+    """The sum over axis 0, in an order that no thread count changes. It overwrites `parts`."""
+    while len(parts) > 1:
+        half = len(parts) // 2
+        parts[:half] += parts[-half:]
+        parts = parts[:-half]
+    return parts[0] if len(parts) else parts.sum(0)
+
+
+def _edges_backward(
+    transition: Tensor, grad_out: Tensor, prior_grad: bool, *inputs: Any
+) -> tuple[Tensor, ...]:
+    fields = _shared_fields(*inputs)
+    query, key, units, prior = inputs[:4]
+    prior_grad = prior_grad and prior is not None
+    batch, nodes = fields["batch"], fields["nodes"]
+    for name, tensor in (("transition", transition), ("grad_out", grad_out)):
+        check_shape(name, tensor, (*query.shape[:-1], nodes), query.dtype)
+
+    splits = _count_splits(query, batch, nodes)
+    zeros, wide_units = fields["query"].new_zeros, fields["units"]
+    grad_query, grad_key = zeros(query.shape), zeros((splits, *key.shape))
+    moments = zeros((splits, *units.shape[:-1], 4))
+    grad_logits = moments.new_empty((batch, nodes, nodes)) if prior_grad else None
+    _BACKWARD(
+        query.device,
+        transition=transition.contiguous(),
+        grad_out=grad_out.contiguous(),
+        grad_query=grad_query,
+        grad_key=grad_key,
+        moments=moments,
+        grad_logits=grad_logits,
+        splits=splits,
+        **fields,
+    )
+    moments = _add_up(moments)
+    affine, output = wide_units.split([4, 1], -1)
+    grad_units = torch.cat([moments * output, (moments * affine).sum(-1, keepdim=True)], -1)
+    return (
+        grad_query.to(query.dtype),
+        _add_up(grad_key).to(key.dtype, copy=splits > 1),
+        grad_units.to(units.dtype),
+        zeros(0) if grad_logits is None else _add_up(grad_logits).to(prior.dtype, copy=True),
+    )
+
+
+def _empty_gradients(
+    transition: Tensor, grad_out: Tensor, prior_grad: bool, *inputs: Any
+) -> tuple[Tensor, ...]:
+    query, key, units, prior = inputs[:4]
+    unused = query.new_empty(0, dtype=accumulation_dtype(query.dtype))
+    return tuple(t.new_empty(t.shape) for t in (query, key, units, prior if prior_grad else unused))
+
+
+def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    *tensors, ctx.ranks, ctx.tau, _ = inputs
+    ctx.save_for_backward(output, *tensors)
+
+
+def _differentiate(ctx: Any, grad_out: Tensor) -> tuple:
+    transition, *tensors = ctx.saved_tensors
+    prior_grad = ctx.needs_input_grad[3]
+    *grads, prior = _backward_op(transition, grad_out, prior_grad, *tensors, ctx.ranks, ctx.tau)
+    return *grads, prior if prior_grad else None, None, None, None, None
+
+
+_INPUTS = "Tensor query, Tensor key, Tensor units, Tensor? prior, Tensor? seed, int[] ranks"
+_op = define_op(
+    f"tadg_edges({_INPUTS}, float tau, bool hard) -> Tensor",
+    _edges,
+    fake=_empty_graphs,
+    setup_context=_save,
+    backward=_differentiate,
+)
+_backward_op = define_op(
+    f"tadg_edges_backward(Tensor transition, Tensor grad_out, bool prior_grad, {_INPUTS},"
+    " float tau) -> (Tensor, Tensor, Tensor, Tensor)",
+    _edges_backward,
+    fake=_empty_gradients,
+)
