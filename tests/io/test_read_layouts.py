@@ -124,6 +124,18 @@ def test_ids_that_need_a_choice(file, refused):
     refused(file("sensor,step,value / A,1,2 / ,2,3"), "row 3", "id is needed")
 
 
+def test_columns_that_only_look_like_ids(file):
+    rows = "id,step,city,value / 1,0,Ely,5 / 2,0,Rye,6 / 3,1,Ely,7"
+    assert read(file(rows)).ids == ("Ely", "Rye")
+    assert read(file("step,Sensor (A),Sensor (B) / 0,1,2")).ids == ("Sensor (A)", "Sensor (B)")
+
+
+def test_coordinates_stand_in_for_ids(file):
+    data = read(file("step,lat,lon,rain / 0,48.5,2,7 / 0,48.6,2,8 / 1,48.5,2,9"))
+    assert (data.channels, data.sensors["lat"].tolist()) == (("rain",), [48.5, 48.6])
+    assert_array_equal(data.values[..., 0], [[7, 8], [9, NAN]])
+
+
 def test_one_file_for_each_sensor(file, refused):
     paths = [file("step,value / 0,1 / 1,2", "A.csv"), file("Step,Value / 0,3 / 1,x", "B.1.csv")]
     refused(paths, "B.1.csv, row 3", "'x'")

@@ -33,6 +33,8 @@ def test_attributes_and_unnamed_places(file):
     shop = read_places(file("article,style,price,zip / p1,mug,3.5,01234 / p2,,NA,20000"))
     assert shop.loc["p1"].tolist() == ["mug", 3.5, "01234"]
     assert shop.loc["p2"].isna().tolist() == [True, True, False]
+    sites = read_places(file("id;lat;lon;height;kind / a;1,5;2;1.281;Urban / b;1,6;2;30;urban"))
+    assert (sites["height"].tolist(), set(sites["kind"])) == ([1281, 30], {"Urban"})
     planar = read_places(file("elevation,Easting,Northing / 5,500000,4000000"))
     assert planar.loc["0"].to_dict() == {"x": 500000, "y": 4000000, "elevation": 5}
     assert list(read_places(pd.DataFrame({"lat": [1, 2], "lon": [3, 4]})).index) == ["0", "1"]

@@ -168,6 +168,12 @@ def test_one_stray_stamp_does_not_set_the_step(series, refused):
     refused(series([*hours, "2042-01-03 00:00:00"]), "limit", freq="1s")
 
 
+def test_one_stray_stamp_among_many_is_seen(refused):
+    times = pd.Series(pd.date_range("2024-01-01", periods=9000, freq="h").repeat(2))
+    times[15_001] += pd.Timedelta(minutes=1)
+    refused(pd.DataFrame({"time": times, "id": ["a", "b"] * 9000, "y": 1.0}), "not regular")
+
+
 def test_sensors_that_report_at_their_own_minute(refused):
     times = pd.date_range("2024-01-01", periods=300, freq="min")
     frame = pd.DataFrame({"time": times, "sensor": times.minute, "value": 1.0})

@@ -12,8 +12,9 @@ from stgraph.io.readers.axis import make_axis, parse_freq
 from stgraph.io.readers.cells import identifiers, numbers
 from stgraph.io.readers.dates import Stamps, parse_stamps
 from stgraph.io.readers.layout import Layout
+from stgraph.io.readers.names import look
 from stgraph.io.readers.options import Options, option, quoted
-from stgraph.io.readers.table import Table
+from stgraph.io.readers.table import Table, blocks
 from stgraph.io.readers.zones import localize
 
 Describe = Callable[[int, int], str]
@@ -95,6 +96,34 @@ def _date_steps(stamps: Stamps, options: Options) -> Stamps:
     return Stamps(stamps.codes, dates[steps - steps.min()])
 
 
+def _scatter(
+    starts: np.ndarray, stamps: np.ndarray, series: np.ndarray, values: np.ndarray, size: int
+) -> np.ndarray | None:
+    """Row `r` of `values` at `starts[stamps[r]] + series[r]`, or None if two rows meet."""
+    grid, seen = np.empty((size, values.shape[1])), np.zeros(size, bool)
+    # numpy indexes a vector several times faster than a matrix of one column.
+    target, source = (grid[:, 0], values[:, 0]) if values.shape[1] == 1 else (grid, values)
+    for rows in blocks(*values.shape):
+        cells = starts.take(stamps[rows]) + series[rows]
+        target[cells], seen[cells] = source[rows], True
+    if np.count_nonzero(seen) < len(values):
+        return None
+    target[~seen] = np.nan
+    return grid
+
+
+def _refuse_respelled_ids(grid: np.ndarray, ids: list[str], table: Table) -> None:
+    """Ids that look alike and never report at the same time are one sensor, typed two ways."""
+    seen: dict[str, int] = {}
+    for column, name in enumerate(ids):
+        twin = seen.setdefault(look(name), column)
+        if twin != column and np.isnan(grid[:, twin] + grid[:, column]).all():
+            raise InputError(
+                f"{table.name}: {ids[twin]!a} and {name!a} look like one sensor spelled two ways; "
+                f"correct one, or, to keep them apart, name the column with {option('id_column')}"
+            )
+
+
 def assemble(table: Table, layout: Layout, options: Options) -> SensorData:
     series, width = layout.sensor_of_row, max(len(layout.ids), 1)
     ids, channels = (layout.ids, layout.values) if layout.ids else (layout.values, ["value"])
@@ -119,26 +148,23 @@ def assemble(table: Table, layout: Layout, options: Options) -> SensorData:
         sensor = ids[layout.sensor_of_row[row] if layout.ids else column]
         return f"sensor {quoted(sensor)} at {distinct[stamp_of_row[row]]}"
 
-    def cell_of(stamp: np.ndarray, series: np.ndarray) -> np.ndarray:
-        cells = (axis.positions * width)[stamp]
-        cells += series
-        return cells
-
-    cells = cell_of(stamp_of_row, series)
-    seen = np.zeros(shape[0] * width, bool)
-    seen[cells] = True
-    if np.count_nonzero(seen) < len(cells):
+    starts, size = axis.positions * width, shape[0] * width
+    grid = _scatter(starts, stamp_of_row, series, values, size)
+    if grid is None:
         keys = stamp_of_row * np.int64(width) + series
         keys, values = _without_duplicates(keys, values, table, describe, options)
-        cells = cell_of(*np.divmod(keys, width))
+        cells = starts[keys // width] + keys % width
         if options.resample is not None:
             order = np.argsort(keys)  # `first` and `last` go by time
             cells, values = _combine(cells[order], values[order], options.aggregate)
-    grid = np.empty((len(seen), values.shape[1]))
-    grid[~seen] = np.nan
-    grid[cells] = values
-    if np.isnan(np.fmax.reduce(grid, axis=None)):
+        grid = np.full((size, values.shape[1]), np.nan)
+        grid[cells] = values
+    grid = grid.reshape(shape)
+    if layout.ids and not options.id_column:
+        _refuse_respelled_ids(grid, ids, table)
+    if np.isnan(grid[-1]).all() and np.isnan(grid).all():
         raise InputError(f"{table.name}: every reading is missing")
-    return SensorData(
-        grid.reshape(shape), axis.times.rename("time"), tuple(ids), tuple(channels), axis.freq
-    )
+    times = axis.times
+    if isinstance(times, pd.DatetimeIndex) and not times.nanosecond.any():
+        times = times.as_unit("us")  # the same for every format
+    return SensorData(grid, times.rename("time"), tuple(ids), tuple(channels), axis.freq)

@@ -50,15 +50,22 @@ def number_share(column: pd.Series, loosely: bool = False) -> float:
     return float(fits.mean()) if len(fits) else 1.0
 
 
+def _advice(cell: str, missing: Sequence[str] | None) -> str:
+    """`missing` is None for the tables to which that option does not apply."""
+    if missing is None:
+        return ""
+    return f"; correct it or, if it means no reading, give {option('missing', cell[:40])}"
+
+
 def _parse_text(
-    table: Table, columns: list[str], missing: Sequence[str], decimal: str | None
+    table: Table, columns: list[str], missing: Sequence[str] | None, decimal: str | None
 ) -> list[np.ndarray]:
     """Text columns as numbers. All of them together decide between decimal point and comma."""
     texts = [table.frame[name].array for name in columns]
     labels = pa.concat_arrays([_strings(text.categories) for text in texts])
     ends = np.cumsum([len(text.categories) for text in texts])
 
-    def spread(per_label: np.ndarray, blank: object) -> list[np.ndarray]:
+    def spread(per_label: np.ndarray, blank: float) -> list[np.ndarray]:
         parts = zip(np.split(per_label, ends[:-1]), texts, strict=True)
         return [np.append(part, blank)[text.codes] for part, text in parts]
 
@@ -67,13 +74,13 @@ def _parse_text(
             column = int(np.searchsorted(ends, bad.argmax(), side="right"))
             raise table.fault(columns[column], spread(bad, False)[column], problem)
 
-    absent = _says_nothing(labels, missing)
+    absent = _says_nothing(labels, missing or ())
     fits = {mark: _matches(labels, pattern) | absent for mark, pattern in _NUMBER.items()}
     stray = ~fits["."] & ~fits[","]
     if stray.any():
         word = labels[int(stray.argmax())].as_py()
         kind = "infinite" if word.lstrip("+-").lower() in ("inf", "infinity") else "not a number"
-        refuse(stray, f"is {kind}; correct it, or declare it with {option('missing', word[:40])}")
+        refuse(stray, f"is {kind}{_advice(word, missing)}")
     votes = {mark: int(fit.sum()) for mark, fit in fits.items()}
     mark = "," if votes[","] > votes["."] else "."
     refuse(~fits[mark], f"does not fit the other numbers, whose decimal mark is {mark!r}")
@@ -106,7 +113,7 @@ def _sentinels(missing: Sequence[str]) -> np.ndarray:
 
 
 def numbers(
-    table: Table, columns: list[str], decimal: str | None, missing: Sequence[str] = ()
+    table: Table, columns: list[str], decimal: str | None, missing: Sequence[str] | None = None
 ) -> np.ndarray:
     """Float64 `[row, column]`, NaN where missing. Stray text and infinities are errors.
 
@@ -122,7 +129,7 @@ def numbers(
                 raise table.fault(name, frame[name].notna().to_numpy(), "is a date, not a number")
         values = np.empty(frame.shape, order="F")
         values[:, plain] = frame.loc[:, plain].to_numpy(np.float64, na_value=np.nan)
-        text = np.flatnonzero(~plain)
+        text = np.flatnonzero(~plain).tolist()
         parsed = _parse_text(table, [columns[n] for n in text], missing, decimal)
         for number, column in zip(text, parsed, strict=True):
             values[:, number] = column
@@ -131,7 +138,7 @@ def numbers(
     infinite = np.isinf(values)
     if infinite.any():
         number = int(infinite.any(axis=0).argmax())
-        advice = f"is infinite; correct it, or declare it with {option('missing', str(values[infinite][0]))}"
+        advice = "is infinite" + _advice(str(values[infinite[:, number], number][0]), missing)
         raise table.fault(columns[number], infinite[:, number], advice)
     return values
 

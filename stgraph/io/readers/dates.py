@@ -3,6 +3,7 @@
 Only the distinct cells are parsed, so a long table costs what a wide one does.
 """
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from stgraph.errors import InputError
 from stgraph.io.readers import names
 from stgraph.io.readers.axis import is_regular
 from stgraph.io.readers.options import Options, option
-from stgraph.io.readers.table import Table, as_text
+from stgraph.io.readers.table import Table, as_text, blocks
 
 _STAMP = (
     r"(?is)^(?P<date>.*?)(?:(?:^|[\sT,_]+)(?P<hour>\d{1,2})"
@@ -185,6 +186,28 @@ def _joined(table: Table, columns: list[str]) -> tuple[np.ndarray, pd.Index]:
     return codes, year + "-" + month + "-" + day + " " + hour + ":" + rest[0] + ":" + rest[1]
 
 
+def _number_by_step(column: pd.Series) -> tuple[np.ndarray, pd.Index] | None:
+    """Like `pd.factorize`, for stamps that share a step: dividing is far quicker than hashing."""
+    if not (isinstance(column.dtype, np.dtype) and column.dtype.kind == "M"):
+        return None
+    ticks = column.to_numpy().view(np.int64)
+    low, high = int(ticks.min()), int(ticks.max())
+    step = int(np.gcd.reduce(ticks[:: len(ticks) // 997 + 1] - low))
+    step = math.gcd(step, int(np.gcd.reduce(ticks[:4096] - low))) or 1
+    if (high - low) // step >= len(ticks):
+        return None
+    codes, seen = np.empty(len(ticks), np.int32), np.zeros((high - low) // step + 1, bool)
+    for rows in blocks(len(ticks)):
+        elapsed = ticks[rows] - low
+        codes[rows] = steps = elapsed // step
+        if (steps * step != elapsed).any():
+            return None
+        seen[steps] = True
+    if not seen.all():
+        codes = (np.cumsum(seen, dtype=np.int32) - 1)[codes]
+    return codes, pd.DatetimeIndex((low + step * np.flatnonzero(seen)).view(column.dtype))
+
+
 def parse_stamps(table: Table, columns: list[str], options: Options) -> Stamps:
     for name in columns:
         if table.frame[name].hasnans:
@@ -195,7 +218,7 @@ def parse_stamps(table: Table, columns: list[str], options: Options) -> Stamps:
     elif isinstance(column.dtype, pd.CategoricalDtype):
         codes, labels = column.array.codes, column.array.categories
     else:
-        codes, labels = pd.factorize(column)
+        codes, labels = _number_by_step(column) or pd.factorize(column)
 
     def refuse(bad: np.ndarray, problem: str) -> InputError:
         rows = np.asarray(bad)[codes]

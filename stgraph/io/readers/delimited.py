@@ -32,7 +32,7 @@ def known_names(row: list[str], role: Role) -> int:
 
 def find_header(rows: list[list[str]], role: Role) -> int:
     """The header among the first rows: as full as the data, and with usual names if any has."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    filled = [len(row) - list(map(str.strip, row)).count("") for row in rows]
     usual = int(np.median([count for count in filled if count] or [0]))
     full = [n for n, count in enumerate(filled) if count >= max(usual - 1, min(usual, 2))]
     known = {n: known_names(rows[n][:50], role) for n in range(len(rows)) if 2 * filled[n] > usual}
@@ -152,6 +152,10 @@ def _read(content: pa.Buffer, file: str, role: Role, options: Options) -> Table:
                 f"{file}, row {row.number}: {row.actual_columns} cells where the header in row "
                 f"{header + 1} has {len(names)}: {quoted(row.text)}"
             ) from None
+    last = str(frame.iloc[-1, -1]) if len(frame) else ""
+    swallowed = separator in last.partition("\n")[2]
+    if swallowed and b'"' not in content[max(content.size - 8, 0) :].to_pybytes():
+        raise InputError(f"{file}, row {header + 1 + len(frame)}: a quote is never closed")
     numbers = pd.RangeIndex(header + 2, header + 2 + len(frame) + len(skipped))
     frame.index = numbers.difference(skipped) if skipped else numbers
     return make_table(frame.set_axis(names, axis=1), file, separator)

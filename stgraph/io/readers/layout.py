@@ -71,7 +71,7 @@ def prepare(table: Table, options: Options) -> Table:
     return table if frame is table.frame else replace(table, frame=frame)
 
 
-def _time_columns(table: Table, options: Options) -> list[str]:
+def time_columns(table: Table, options: Options) -> list[str]:
     if options.time_column:
         if len(options.time_column) > len(names.DATE_PARTS):
             raise InputError("time_column takes at most year, month, day, hour, minute and second")
@@ -90,7 +90,7 @@ def _time_columns(table: Table, options: Options) -> list[str]:
     if parts.index(None) > 1 and single in parts and not _holds_dates(table.frame[single]):
         return [part for part in parts[: parts.index(None)] if part]
     dated = [name for name in table.columns[:20] if _holds_dates(table.frame[name])]
-    if single and (single in dated or len(dated) != 1 or single not in parts):
+    if single and (single in dated or len(dated) != 1 or names.key(single) in ("time", "step")):
         return [single]
     if len(dated) == 1:
         return dated
@@ -100,21 +100,51 @@ def _time_columns(table: Table, options: Options) -> list[str]:
     raise table.lacks("time column", advice)
 
 
-def _id_columns(table: Table, time: list[str], options: Options) -> list[str]:
+def without_margins(table: Table, time: list[str], options: Options) -> Table:
+    """Drop the rows without a time that hold units, a total, or the header once more."""
+    when = table.frame[time[0]]
+    is_text = isinstance(when.dtype, pd.CategoricalDtype)
+    wordy = ~when.cat.categories.str.contains(r"\d") if is_text else np.zeros(0, bool)
+    if not when.hasnans and not wordy.any():
+        return table
+    timeless = np.append(wordy, True)[when.array.codes] if is_text else when.isna().to_numpy()
+    if timeless.sum() > 10 * len(table.files):  # not margins, but a column of something else
+        return table
+    kept = np.ones(len(when), bool)
+    for row in np.flatnonzero(timeless).tolist():
+        cells = [str(cell) for cell in table.frame.iloc[row].dropna()]
+        if str(when.iloc[row]) == time[0]:
+            kind = "a second header"
+        elif any(names.key(cell) in names.TOTAL for cell in cells):
+            kind = "a total"
+        elif not any(re.search(r"(?<![\w^-])-?\d", cell) for cell in cells):
+            kind = "only units or remarks"
+        else:
+            continue
+        kept[row] = False
+        options.notes.append(f"{table.place(row)} is left out: it holds {kind}")
+    return table.keep(kept) if kept.any() else table
+
+
+def _id_columns(table: Table, time: list[str], free: list[str], options: Options) -> list[str]:
     if options.id_column:
         return [table.column(name) for name in options.id_column]
-    free = [name for name in table.columns if name not in time]
-    found = table.find(names.ID)
-    if found in free:
-        return [found]
     likely = [name for name in free if names.is_id_like(name)]
-    if len(likely) > 1:
+    keys = [names.key(name) for name in likely]
+    # `Sensor (A)` and `Sensor (B)` are two columns of readings.
+    likely = [name for name, key in zip(likely, keys, strict=True) if keys.count(key) == 1]
+    usual = [name for key in names.ID for name in likely if names.key(name) == key]
+    if len(likely) > 1 and not usual:
         raise InputError(
             f"{table.name}: {listing(likely)} could each name the sensors; "
             f"give one or several with {option('id_column')}"
         )
-    if likely or not table.frame.duplicated(time).any():
-        return likely
+    if likely:
+        return (usual or likely)[:1]
+    if "lat" in (position := find_coordinates(table)):
+        return list(position.values())
+    if not table.frame.duplicated(time).any():
+        return []
     # Times repeat, so a lone column of words beside them names the sensors.
     words = [name for name in free if number_share(table.frame[name], loosely=True) < 0.5]
     words = ["variable"] if "variable" in free else words  # as pandas' `melt` names them
@@ -172,41 +202,48 @@ def _long_values(table: Table, free: list[str], fixed: list[str], options: Optio
     return values
 
 
-def find_layout(table: Table, options: Options) -> Layout:
-    time = _time_columns(table, options)
-    id_columns = _id_columns(table, time, options)
-    taken = {*time, *id_columns, *_INDEX_COLUMNS}
+def _refuse_mixed_quantities(table: Table, varying: list[str], options: Options) -> None:
+    chosen = set(map(table.lookup, options.where))
+    for name in varying:
+        if names.key(name) in names.QUANTITY and name not in chosen:
+            kinds = as_text(table.frame[name]).categories
+            raise InputError(
+                f"{table.name}: column {quoted(name)} mixes {listing(kinds)}; keep one with "
+                f"{option('where', {name: kinds[0]})}, or read each as a channel with "
+                f"{option('channel_column', name)}"
+            )
+
+
+def find_layout(table: Table, time: list[str], options: Options) -> Layout:
+    taken = {*time, *_INDEX_COLUMNS}
     if options.channel_column:
         taken.add(table.column(options.channel_column))
     free = [name for name in table.columns if name not in taken]
-    if not id_columns:
+    if calendar := [name for name in free if names.key(name) in names.CALENDAR]:
+        free = [name for name in free if name not in calendar]
+        options.notes.append(f"the time is {listing(time)}; not read: {listing(calendar)}")
+    while id_columns := _id_columns(table, time, free, options):
+        sensor_of_row, ids = identifiers(table, id_columns)
+        position = find_coordinates(table)
+        free = [name for name in free if name not in id_columns or name in position.values()]
+        named = options.id_column or names.key(id_columns[0]) in set(names.ID) - {"id"}
+        each_once = len(ids) == len(table.frame) > 2 and len(id_columns) == 1
+        if named or not each_once or len(table.frame[time].drop_duplicates()) == 1:
+            break
+        options.notes.append(f"column {quoted(id_columns[0])} only numbers the rows")
+    else:
         if options.channel_column:
             raise table.lacks("id column", f"name it with {option('id_column')}")
         return _wide(table, time, free, options)
-    sensor_of_row, ids = identifiers(table, id_columns)
-    counts_rows = len(ids) == len(table.frame) > 2 and not table.frame.duplicated(time).any()
-    if counts_rows and not options.id_column:
-        options.notes.append(
-            f"column {quoted(id_columns[0])} only numbers the rows and is left out"
-        )
-        return _wide(table, time, free, options)
 
-    fixed = [
-        n for n in free if len(free) > 1 and _is_fixed(table.frame[n], sensor_of_row, len(ids))
-    ]
-    for name in free:
-        if names.key(name) in names.QUANTITY and name not in fixed and len(free) > 1:
-            kinds = as_text(table.frame[name]).categories
-            if options.channel_column is None and name not in map(table.lookup, options.where):
-                raise InputError(
-                    f"{table.name}: column {quoted(name)} mixes {listing(kinds)}; keep one with "
-                    f"where={{{name!r}: {kinds[0]!r}}} (--where {name}={kinds[0]}), or read each "
-                    f"as a channel with {option('channel_column', name)}"
-                )
-    position = list(find_coordinates(table).items())
-    if position and position[0][0] == "x" and (len(free) < 3 or position[1][1] not in fixed):
-        position = []  # this `y` is the reading
-    inline = [name for _, name in position]
+    fixed = free
+    if len(free) > 1:
+        fixed = [name for name in free if _is_fixed(table.frame[name], sensor_of_row, len(ids))]
+    if not options.channel_column:
+        _refuse_mixed_quantities(table, [name for name in free if name not in fixed], options)
+    if "x" in position and (len(free) < 3 or position["y"] not in fixed):
+        position = {}  # this `y` is the reading
+    inline = list(position.values())
     values = _long_values(table, [name for name in free if name not in inline], fixed, options)
     attributes = [name for name in free if name in (*inline, *fixed) and name not in values]
     if moving := [name for name in inline if name not in fixed]:

@@ -23,6 +23,11 @@ TIME = (
     *("time", "date", "datelocal", "localtime", "timeutc", "dateutc", "utc", "datum", "fecha"),
     *("step", "timestep", "period", "day", "week", "month", "quarter", "year", "hour", "t"),
 )
+# Beside the time column these repeat it, and are no readings.
+CALENDAR = frozenset(
+    (*DATE_PARTS, "date", "time", "week", "quarter", "weekday", "dayofweek", "dayofyear")
+)
+TOTAL = ("total", "totals", "grandtotal", "sum", "mean", "average")
 _THINGS = ("sensor", "station", "site", "location", "series", "node", "place", "detector", "device")
 ID = (
     "uniqueid",
@@ -66,6 +71,11 @@ def is_id_like(name: str) -> bool:
     return key(name) in ID or words(name)[-1:] == ["id"]
 
 
+def look(name: str) -> str:
+    """An id without its case, its spaces and the choice among characters that look the same."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 def loose_id(name: str) -> str:
     """What is left of an id after the changes that spreadsheets and typing make to it."""
-    return re.sub(r"^0+(?=.)|\.0+$|\s", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"^0+(?=.)|\.0+$", "", look(name))

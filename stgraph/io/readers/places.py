@@ -57,7 +57,10 @@ def _attribute(table: Table, name: str, options: Options) -> np.ndarray | pd.Ser
         options.notes.append(
             f"{table.name}: column {quoted(name)} mixes numbers and text, and is read as text"
         )
-    return column.to_numpy(object)
+    # `Urban` and `urban` are one category, under the spelling that comes first.
+    labels = column.cat.categories.to_series()
+    plain = labels.str.normalize("NFKC").str.casefold()
+    return column.map(labels.groupby(plain).transform("first")).to_numpy(object)
 
 
 def to_places(table: Table, ids: pd.Index, columns: list[str], options: Options) -> pd.DataFrame:
@@ -68,6 +71,9 @@ def to_places(table: Table, ids: pd.Index, columns: list[str], options: Options)
         pair = list(found.values())
         points = _degrees(table, pair) if "lat" in found else numbers(table, pair, options.decimal)
         cells = dict(zip(found, points.T, strict=True))
+        if "lat" in found and not options.decimal:  # degrees show the file's decimal mark
+            marks = as_text(table.frame[pair[0]][:20]).categories.str.extract("([.,])")[0].dropna()
+            options = replace(options, decimal=next(iter(marks), None))
         columns = [name for name in columns if name not in (*pair, *found)]
     cells |= {name: _attribute(table, name, options) for name in columns}
     return pd.DataFrame(cells, index=ids.rename("sensor"))

@@ -13,7 +13,13 @@ from stgraph.errors import InputError
 from stgraph.io.readers.assemble import assemble
 from stgraph.io.readers.cells import filter_rows
 from stgraph.io.readers.edges import load_edges
-from stgraph.io.readers.layout import find_layout, prepare, readings_role
+from stgraph.io.readers.layout import (
+    find_layout,
+    prepare,
+    readings_role,
+    time_columns,
+    without_margins,
+)
 from stgraph.io.readers.names import loose_id
 from stgraph.io.readers.options import Options, as_texts, listing, quoted
 from stgraph.io.readers.places import check_positions, inline_sensors, load_places
@@ -100,7 +106,9 @@ def read(
     places = None if sensors is None else load_places(sensors, "sensors", options)
     links = None if edges is None else load_edges(edges, options)
     table = filter_rows(prepare(load(readings, readings_role(options), options), options), options)
-    layout = find_layout(table, options)
+    time = time_columns(table, options)
+    table = without_margins(table, time, options)
+    layout = find_layout(table, time, options)
     data = assemble(table, layout, options)
 
     if places is not None:

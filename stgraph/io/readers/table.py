@@ -1,7 +1,7 @@
 """One table, whatever file it came from, that can say where each of its cells was."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -87,6 +87,12 @@ class Table:
         return replace(self, frame=_with_columns(frame, used))
 
 
+def blocks(rows: int, width: int = 1) -> Iterator[slice]:
+    """Runs of rows small enough that what is computed from one stays in the cache."""
+    size = max(2**15 // width, 64)
+    return (slice(start, start + size) for start in range(0, rows, size))
+
+
 def text_columns(frame: pd.DataFrame) -> list[str]:
     return [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
 
@@ -124,12 +130,13 @@ def as_text(column: pd.Series, guarded: bool = False) -> pd.Categorical:
         codes, found = column.array.codes, column.array.categories
     else:
         codes, found = pd.factorize(column)
-    if not len(found) or found.inferred_type != "string":
-        found = pd.Index([spell(label) for label in found], dtype=str)
-    labels = _trim(found, guarded)
+    is_text = len(found) and found.inferred_type == "string"
+    labels = _trim(found if is_text else pd.Index(map(spell, found), dtype=str), guarded)
     if not labels.is_unique or "" in labels:
         merged, labels = pd.factorize(labels.where(labels != ""))
         codes = np.append(merged, -1)[codes]
+    elif is_text and isinstance(column.dtype, pd.CategoricalDtype) and labels.equals(found):
+        return column.array
     return pd.Categorical.from_codes(codes, labels, validate=False)
 
 
@@ -139,7 +146,8 @@ def make_table(frame: pd.DataFrame, file: str, separator: str = "") -> Table:
     names = _trim(pd.Index([spell(name) for name in frame.columns], dtype=str), guarded).tolist()
     frame = frame.set_axis(range(len(names)), axis=1)
     loose = [number for number, dtype in enumerate(frame.dtypes) if dtype.kind not in "fiubM"]
-    frame = _with_columns(frame, {number: as_text(frame[number], guarded) for number in loose})
+    texts = {number: as_text(frame[number], guarded) for number in loose}
+    frame = _with_columns(frame, {n: t for n, t in texts.items() if t is not frame[n].array})
     blank = [n for n, name in enumerate(names) if not name and frame[n].isna().all()]
     if blank:
         frame = frame.drop(columns=blank)
