@@ -1,0 +1,157 @@
+// Random walk with restart, parallel over panels of queries, or over rows when panels are few.
+// How the queries are grouped never depends on the thread count, so neither do the bits.
+#include "ops/rwr/panel.h"
+
+namespace stg::STG_ISA {
+namespace {
+
+using walk::Walker;
+
+constexpr int64_t kMemoryBudget = int64_t{1} << 30;  // for the workers' buffers, beyond the first
+
+template <class T>
+class Solver {
+ public:
+  Solver(const RwrArgs& args, const Context& context)
+      : args_(args), context_(context), walkers_(args.queries) {}
+
+  void run() {
+    measure_graph();
+    start_walkers();
+    if (args_.queries == 0) return;
+    Region<T> region(args_);
+    if (stays_local(region)) return solve_each<Lanes<T, T, 1>>(region, true);
+    region.cover();
+    // Wider panels read the edges less often, but four vectors a node must still fit the cache.
+    if (args_.queries >= 8 * kLanes<T> && args_.nodes <= 1 << 14) {
+      solve_each<Lanes<T, Vec<T>, 4>>(region, false);
+    } else if (args_.queries > kLanes<T>) {
+      solve_each<Lanes<T, Vec<T>, 2>>(region, false);
+    } else if (args_.queries > 1) {
+      solve_each<Lanes<T, Vec<T>, 1>>(region, false);
+    } else {
+      solve_each<Lanes<T, T, 1>>(region, false);
+    }
+  }
+
+ private:
+  void measure_graph() {
+    constexpr int64_t kBlock = 4096;
+    const Csr out(args_.structure, kOutgoing, args_.nodes, args_.capacity);
+    std::vector<walk::GraphFacts> blocks(ceil_div(args_.nodes, kBlock));
+    parallel_for(context_, blocks.size(), 1, [&](int64_t begin, int64_t end, int) {
+      for (int64_t block = begin; block < end; ++block) {
+        walk::GraphFacts facts;
+        for (int64_t node = block * kBlock; node < std::min(args_.nodes, (block + 1) * kBlock); ++node) {
+          args_.degree[node] = facts.add_node(out, static_cast<const T*>(args_.weight), node);
+        }
+        blocks[block] = facts;
+      }
+    });
+    for (const walk::GraphFacts& block : blocks) graph_.merge(block);
+  }
+
+  void start_walkers() {
+    const int64_t length = args_.gradient ? args_.nodes : args_.width;
+    parallel_for(context_, args_.queries, 8192 / (length + 8), [&](int64_t begin, int64_t end, int) {
+      for (int64_t query = begin; query < end; ++query) {
+        walk::QueryFacts facts;
+        facts.add<T>(args_, query, 0, 1);
+        walkers_[query].start(args_, graph_, facts);
+      }
+    });
+  }
+
+  walk::Schedule schedule(int64_t first, int64_t width) const {
+    double spread = 0;
+    for (int64_t query = first; query < std::min(first + width, args_.queries); ++query) {
+      spread = std::max(spread, walkers_[query].spread);
+    }
+    return walk::schedule_for(args_, graph_, spread);
+  }
+
+  // On a road network a walk sees a small part of the graph before it converges. Then each query
+  // is quicker alone on that part than in a SIMD lane on the whole. A few queries stand for all.
+  bool stays_local(Region<T>& region) const {
+    if (args_.gradient) return false;
+    if (args_.queries == 1) return true;
+    const int64_t limit = args_.nodes / std::min<int64_t>(args_.queries, 8);
+    for (int64_t query = 0; query < args_.queries; query += ceil_div(args_.queries, 8)) {
+      if (!region.search(query, schedule(query, 1).steps, limit)) return false;
+    }
+    return true;
+  }
+
+  // With `local`, each worker lays out its own region for each query. Otherwise all share one.
+  template <class Row>
+  void solve_each(Region<T>& shared, bool local) {
+    const int32_t window = Row::kWidth == 1 ? Region<T>::kMaxWindow : 8192 / sizeof(Row);
+    if (!local) shared.build(window);
+
+    const int64_t count = ceil_div(args_.queries, Row::kWidth);
+    const int64_t bytes = 1 + args_.nodes * 4 * sizeof(Row) + local * 16 * (args_.nodes + args_.capacity);
+    int workers = std::min<int64_t>({context_.threads, count, 1 + kMemoryBudget / bytes});
+    const bool long_sweeps = args_.nodes >= 1 << 14;
+    if (long_sweeps && 2 * workers <= context_.threads) workers = 1;  // threads go over rows instead
+
+    std::vector<Panel<Row>> panels;
+    std::vector<Region<T>> regions;
+    for (int worker = 0; worker < workers; ++worker) {
+      panels.emplace_back(args_);
+      if (local && worker > 0) regions.emplace_back(args_);
+    }
+    const Context over_panels{workers, nullptr}, over_rows{workers > 1 ? 1 : context_.threads, nullptr};
+    parallel_for(over_panels, count, 1, [&](int64_t begin, int64_t end, int worker) {
+      Region<T>& region = local && worker > 0 ? regions[worker - 1] : shared;
+      for (int64_t first = begin * Row::kWidth; first < end * Row::kWidth; first += Row::kWidth) {
+        const walk::Schedule plan = schedule(first, Row::kWidth);
+        if (local) {
+          region.search(first, plan.steps, args_.nodes);
+          region.build(window);
+        }
+        panels[worker].solve(region, walkers_.data(), first, plan, over_rows);
+      }
+    });
+  }
+
+  const RwrArgs& args_;
+  const Context& context_;
+  walk::GraphFacts graph_;
+  std::vector<Walker> walkers_;
+};
+
+template <class T>
+void weight_grad(const RwrWeightGradArgs& args, const Context& context) {
+  const Csr out(args.structure, kOutgoing, args.nodes, args.capacity);
+  const int64_t queries = args.queries, whole = queries - queries % kLanes<T>;
+  const auto term = [&](int64_t node, RwrEdgeTerm which) {
+    return static_cast<const T*>(args.edge_terms) + (3 * node + which) * queries;
+  };
+  parallel_for(context, args.nodes, 16384 / (queries + 16), [&](int64_t begin, int64_t end, int) {
+    for (int64_t node = begin; node < end; ++node) {
+      const T *share = term(node, kRwrShare), *mean = term(node, kRwrMean);
+      for (int32_t k = out.start(node); k < out.start(node + 1); ++k) {
+        if (!out.in_range(out.node[k], out.edge[k])) continue;
+        const T* value = term(out.node[k], kRwrValue);
+        const auto tail = [&](const T* row) { return load_partial(row + whole, queries - whole); };
+        Vec<T> sum = tail(share) * (tail(value) - tail(mean));
+        for (int64_t q = 0; q < whole; q += kLanes<T>) {
+          sum += load(share + q) * (load(value + q) - load(mean + q));
+        }
+        static_cast<T*>(args.grad)[out.edge[k]] = reduce_sum(sum);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void rwr(const RwrArgs& args, const Context& context) {
+  dispatch_wide_dtype(args.dtype, [&](auto tag) { Solver<decltype(tag)>(args, context).run(); });
+}
+
+void rwr_weight_grad(const RwrWeightGradArgs& args, const Context& context) {
+  dispatch_wide_dtype(args.dtype, [&](auto tag) { weight_grad<decltype(tag)>(args, context); });
+}
+
+}  // namespace stg::STG_ISA

@@ -1,0 +1,142 @@
+// The part of a graph that the CPU kernel sweeps over, copied into the order that sweeps fastest.
+//
+// Nodes become rows in breadth-first order. That puts a row's neighbours in the same cache, and,
+// when the search starts at a query's seeds, it makes all that k steps can reach a prefix of the
+// rows. Each row keeps its edges in their given order, so the layout does not change its sum.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "ops/rwr/walk.h"
+
+namespace stg::STG_ISA {
+namespace {
+
+// Left uninitialised, so that pages which a local walk never touches cost nothing.
+template <class T>
+std::unique_ptr<T[]> buffer(int64_t count) {
+  return std::unique_ptr<T[]>(new T[count]);
+}
+
+template <class T>
+class Region {
+ public:
+  struct Entry {
+    int32_t row;
+    T coefficient;  // (1 - restart) times the edge's transition probability
+  };
+
+  std::vector<int32_t> row_of;  // [nodes], -1 outside the region
+  std::unique_ptr<int32_t[]> node_of, start;
+  std::unique_ptr<Entry[]> entries;  // row r has those from start[r] to start[r + 1]
+  int32_t size = 0;
+
+  explicit Region(const RwrArgs& args)
+      : row_of(args.nodes, -1),
+        node_of(buffer<int32_t>(args.nodes + 1)),
+        start(buffer<int32_t>(args.nodes + 1)),
+        entries(buffer<Entry>(args.capacity + 1)),
+        args_(args),
+        out_(args.structure, kOutgoing, args.nodes, args.capacity),
+        reach_(buffer<int32_t>(args.nodes + 1)) {}
+
+  // Finds the nodes within `hops` of a query's seeds. Gives up, with false, past `limit` nodes.
+  bool search(int64_t query, int hops, int64_t limit) {
+    clear();
+    for (int64_t m = 0; m < args_.width; ++m) {
+      const walk::Seed<T> seed(args_, query, m);
+      if (seed.weight > 0) visit(seed.node);
+    }
+    for (int32_t next = 0; levels_ < hops && next < size && size <= limit;) {
+      const int32_t end = reach_[levels_++] = size;
+      while (next < end) expand(node_of[next++]);
+    }
+    return size <= limit;
+  }
+
+  // Takes in every node.
+  void cover() {
+    clear();
+    for (int32_t root = 0, next = 0; root < args_.nodes; ++root) {
+      visit(root);
+      while (next < size) expand(node_of[next++]);
+    }
+  }
+
+  // Copies the edges between the nodes found. Within each `window` rows, it sorts the rows by
+  // length, which lets the processor predict where each ends.
+  void build(int32_t window) {
+    const bool adjoint = args_.gradient != nullptr;
+    const Csr csr(args_.structure, adjoint ? kOutgoing : kIncoming, args_.nodes, args_.capacity);
+    window_ = window;
+    for (int32_t row = 0; row < size; row += window) sort(csr, row, std::min(window, size - row));
+
+    const T* weight = static_cast<const T*>(args_.weight);
+    const double c = 1 - args_.restart;
+    int32_t count = start[0] = 0;
+    for (int32_t row = 0; row < size; ++row) {
+      const int32_t node = node_of[row], first = csr.start(node);
+      // The bound on count matters only for a corrupt structure, whose rows may overlap.
+      const int32_t length = std::min(csr.start(node + 1) - first, csr.capacity - count);
+      for (int32_t k = first; k < first + length; ++k) {
+        const int32_t other = csr.node[k];
+        if (!csr.in_range(other, csr.edge[k])) continue;
+        const double w = weight[csr.edge[k]];
+        entries[count] = {row_of[other], T(c * w / args_.degree[adjoint ? node : other])};
+        count += (row_of[other] >= 0) & (w > 0);
+      }
+      start[row + 1] = count;
+    }
+  }
+
+  // The number of leading rows that hold every node within `hops` of the seeds.
+  int32_t rows_within(int hops) const {
+    return hops < levels_ ? std::min(size, ceil_div(reach_[hops], window_) * window_) : size;
+  }
+
+  static constexpr int32_t kMaxWindow = 512;
+
+ private:
+  void clear() {
+    for (int32_t row = 0; row < size; ++row) row_of[node_of[row]] = -1;
+    size = levels_ = 0;
+  }
+
+  // Without a branch, which would be mispredicted. Rows get their numbers when they are sorted.
+  void visit(int32_t node) {
+    const int32_t row = size;
+    node_of[row] = node;
+    size = row + (row_of[node] < 0);
+    row_of[node] = 0;
+  }
+
+  void expand(int32_t node) {
+    for (int32_t k = out_.start(node), end = out_.start(node + 1); k < end; ++k) {
+      if (out_.in_range(out_.node[k], out_.edge[k])) visit(out_.node[k]);
+    }
+  }
+
+  void sort(const Csr& csr, int32_t first, int32_t count) {
+    int32_t nodes[kMaxWindow], lengths[kMaxWindow], place[walk::kLongRow + 2] = {};
+    for (int32_t i = 0; i < count; ++i) {
+      const int32_t node = nodes[i] = node_of[first + i];
+      lengths[i] = std::clamp(csr.start(node + 1) - csr.start(node), 0, walk::kLongRow);
+      ++place[lengths[i] + 1];
+    }
+    for (int length = 0; length < walk::kLongRow; ++length) place[length + 1] += place[length];
+    for (int32_t i = 0; i < count; ++i) {
+      const int32_t row = row_of[nodes[i]] = first + place[lengths[i]]++;
+      node_of[row] = nodes[i];
+    }
+  }
+
+  const RwrArgs& args_;
+  Csr out_;
+  std::unique_ptr<int32_t[]> reach_;  // [levels_] the nodes found within so many hops
+  int32_t levels_ = 0, window_ = 1;
+};
+
+}  // namespace
+}  // namespace stg::STG_ISA
