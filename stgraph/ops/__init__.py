@@ -1,5 +1,6 @@
 """Differentiable graph ops on native CPU and CUDA kernels."""
 
+from stgraph.native import backend
 from stgraph.ops.aggregate import aggregate
 
-__all__ = ["aggregate"]
+__all__ = ["aggregate", "backend"]

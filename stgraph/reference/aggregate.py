@@ -33,7 +33,7 @@ def aggregate(
         if not normalize:
             return collect(values)
         divisor = collect(present.to(dtype))
-        alone = divisor == 0
+        alone = divisor.abs() < torch.finfo(dtype).tiny
         return torch.where(alone, 0, collect(values) / torch.where(alone, 1, divisor))
 
     ways = {"in": [(source, target)], "out": [(target, source)]}

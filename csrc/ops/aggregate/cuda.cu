@@ -1,0 +1,192 @@
+// Every sum is made by one thread or one warp in a fixed order, so there are no atomics.
+#include "cuda/device.cuh"
+#include "cuda/launch.cuh"
+#include "ops/aggregate/args.h"
+
+namespace stg::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kRows = 2;  // the batch rows that share a thread's reads of the edges
+
+// P neighbouring channels, widened.
+template <class T, int P>
+struct Channels {
+  Acc<T> values[P];
+
+  static __device__ Channels read(const void* tensor, int64_t offset) {
+    const Pack<T, P> pack = *reinterpret_cast<const Pack<T, P>*>(static_cast<const T*>(tensor) + offset);
+    Channels channels;
+    for (int p = 0; p < P; ++p) channels.values[p] = pack.values[p];
+    return channels;
+  }
+  __device__ void write(void* tensor, int64_t offset, Acc<T> factor) const {
+    Pack<T, P> pack;
+    for (int p = 0; p < P; ++p) pack.values[p] = T(values[p] * factor);
+    *reinterpret_cast<Pack<T, P>*>(static_cast<T*>(tensor) + offset) = pack;
+  }
+  __device__ void add(Acc<T> factor, const Channels& other) {
+    for (int p = 0; p < P; ++p) values[p] += factor * other.values[p];
+  }
+};
+
+// Calls body(first batch row, node, first channel) for each of this thread's cells. Blocks that run
+// together share batch rows, whose nodes therefore stay in L2.
+template <int P, class Body>
+__device__ void for_each_cell(const AggregateArgs& args, Body body) {
+  const int64_t packs = args.channels / P;
+  for (int64_t cell = global_thread(); cell < args.nodes * packs; cell += grid_threads()) {
+    const int64_t node = cell / packs, channel = (cell - node * packs) * P;
+    for (int64_t b = int64_t(blockIdx.y) * kRows; b < args.batch; b += int64_t(gridDim.y) * kRows) {
+      body(b, node, channel);
+    }
+  }
+}
+
+__device__ bool is_present(const AggregateArgs& args, int64_t b, int64_t node) {
+  return b < args.batch && (!args.mask || args.mask[b * args.nodes + node]);
+}
+
+// Parallel over pairs of batch rows, nodes and packs of channels.
+template <class T, int P>
+__global__ void __launch_bounds__(kThreads) forward_kernel(const AggregateArgs args) {
+  using A = Acc<T>;
+  for_each_cell<P>(args, [&](int64_t b, int64_t i, int64_t c) {
+    for (int64_t side = 0; side < args.sides; ++side) {
+      Channels<T, P> sum[kRows] = {};
+      A divisor[kRows] = {};
+      for_each_neighbour(args.senders(side), i, [&](int64_t j, int64_t edge) {
+        const A w = static_cast<const A*>(args.weight)[edge];
+        for (int r = 0; r < kRows; ++r) {
+          if (!is_present(args, b + r, j)) continue;
+          divisor[r] += w;
+          sum[r].add(w, Channels<T, P>::read(args.x, ((b + r) * args.nodes + j) * args.channels + c));
+        }
+      });
+      const int64_t slot = i * args.sides + side;
+      for (int r = 0; r < kRows; ++r) {
+        if (b + r >= args.batch) continue;
+        const A s = scale_for(divisor[r], args.normalize);
+        if (c == 0 && (args.mask || b + r == 0)) static_cast<A*>(args.scale)[args.scale_row(b + r) + slot] = s;
+        sum[r].write(args.y, ((b + r) * args.nodes * args.sides + slot) * args.channels + c, s);
+      }
+    }
+  });
+}
+
+// Parallel as the forward kernel.
+template <class T, int P>
+__global__ void __launch_bounds__(kThreads) grad_x_kernel(const AggregateBackwardArgs args) {
+  using A = Acc<T>;
+  for_each_cell<P>(args, [&](int64_t b, int64_t j, int64_t c) {
+    Channels<T, P> sum[kRows] = {};
+    bool present[kRows];
+    for (int r = 0; r < kRows; ++r) present[r] = is_present(args, b + r, j);
+    for (int64_t side = 0; side < args.sides; ++side) {
+      for_each_neighbour(args.receivers(side), j, [&](int64_t i, int64_t edge) {
+        const A w = static_cast<const A*>(args.weight)[edge];
+        const int64_t slot = i * args.sides + side;
+        for (int r = 0; r < kRows; ++r) {
+          if (!present[r]) continue;
+          const A s = static_cast<const A*>(args.scale)[args.scale_row(b + r) + slot];
+          const int64_t at = ((b + r) * args.nodes * args.sides + slot) * args.channels + c;
+          sum[r].add(w * s, Channels<T, P>::read(args.grad_y, at));
+        }
+      });
+    }
+    for (int r = 0; r < kRows; ++r) {
+      if (b + r < args.batch) sum[r].write(args.grad_x, ((b + r) * args.nodes + j) * args.channels + c, 1);
+    }
+  });
+}
+
+// A warp per node and group of batch rows; `width` lanes share a batch row's channels.
+template <class T, int P>
+__global__ void __launch_bounds__(kThreads)
+    grad_weight_kernel(const AggregateBackwardArgs args, int side, int width) {
+  using A = Acc<T>;
+  using C = Channels<T, P>;
+  const int lane = threadIdx.x % kWarp;
+  const int64_t group = blockIdx.y, first = args.batch * group / args.groups;
+  const int64_t last = args.batch * (group + 1) / args.groups;
+  for (int64_t i = global_thread() / kWarp; i < args.nodes; i += grid_threads() / kWarp) {
+    const int64_t slot = i * args.sides + side;
+    for_each_neighbour(args.senders(side), i, [&](int64_t j, int64_t edge) {
+      A total = 0;
+      for (int64_t b = first + lane / width; b < last; b += kWarp / width) {
+        if (!is_present(args, b, j)) continue;
+        A dot = 0;
+        for (int64_t c = lane % width * P; c < args.channels; c += width * P) {
+          const int64_t at = (b * args.nodes * args.sides + slot) * args.channels + c;
+          const C grad = C::read(args.grad_y, at);
+          C difference = C::read(args.x, (b * args.nodes + j) * args.channels + c);
+          if (args.normalize) difference.add(-1, C::read(args.y, at));
+          for (int p = 0; p < P; ++p) dot += grad.values[p] * difference.values[p];
+        }
+        total += dot * static_cast<const A*>(args.scale)[args.scale_row(b) + slot];
+      }
+      total = warp_sum(total);
+      if (lane == 0) static_cast<A*>(args.grad_weight)[group * args.capacity + edge] += total;
+    });
+  }
+}
+
+// Parallel over edges.
+template <class A>
+__global__ void add_groups_kernel(A* rows, int64_t groups, int64_t capacity) {
+  for (int64_t edge = global_thread(); edge < capacity; edge += grid_threads()) {
+    A total = rows[edge];
+    for (int64_t group = 1; group < groups; ++group) total += rows[group * capacity + edge];
+    rows[edge] = total;
+  }
+}
+
+// Calls body(T{}, P) with 16-byte packs if the channel count and these addresses allow them.
+template <class Body>
+void dispatch_pack(const AggregateArgs& args, bool aligned, Body body) {
+  dispatch_dtype(args.dtype, [&](auto tag) {
+    constexpr int full = 16 / sizeof(tag);
+    if (aligned && is_aligned(args.x) && is_aligned(args.y) && args.channels % full == 0) {
+      body(tag, std::integral_constant<int, full>{});
+    } else {
+      body(tag, std::integral_constant<int, 1>{});
+    }
+  });
+}
+
+dim3 cell_grid(const AggregateArgs& args, int pack) {
+  const int64_t pairs = std::min<int64_t>(ceil_div(args.batch, kRows), 65535);
+  return dim3(blocks_for(args.nodes * (args.channels / pack), kThreads), unsigned(pairs));
+}
+
+template <class T, int P>
+void backward(const AggregateBackwardArgs& args, const Context& context) {
+  if (args.grad_x) launch(grad_x_kernel<T, P>, cell_grid(args, P), kThreads, 0, context, args);
+  if (!args.grad_weight) return;
+  int width = 1;
+  while (width < kWarp && width * P < args.channels) width *= 2;
+  const dim3 grid(blocks_for(args.nodes, kThreads / kWarp), unsigned(args.groups));
+  // Both sides add to the same edges, so they take turns.
+  for (int side = 0; side < args.sides; ++side) {
+    launch(grad_weight_kernel<T, P>, grid, kThreads, 0, context, args, side, width);
+  }
+  launch(add_groups_kernel<Acc<T>>, blocks_for(args.capacity, kThreads), kThreads, 0, context,
+         static_cast<Acc<T>*>(args.grad_weight), args.groups, args.capacity);
+}
+
+}  // namespace
+
+void aggregate(const AggregateArgs& args, const Context& context) {
+  dispatch_pack(args, true, [&](auto tag, auto pack) {
+    constexpr int P = decltype(pack)::value;
+    launch(forward_kernel<decltype(tag), P>, cell_grid(args, P), kThreads, 0, context, args);
+  });
+}
+
+void aggregate_backward(const AggregateBackwardArgs& args, const Context& context) {
+  dispatch_pack(args, is_aligned(args.grad_y) && is_aligned(args.grad_x), [&](auto tag, auto pack) {
+    backward<decltype(tag), decltype(pack)::value>(args, context);
+  });
+}
+
+}  // namespace stg::cuda
