@@ -76,14 +76,15 @@ STG_INLINE void tile(const A* rows, int64_t depth, const Vec<A>* panel, int64_t 
 template <bool mutual, int vectors = kTileVectors, class A>
 void tile_column(int64_t left, const A* rows, int count, int64_t depth, const Vec<A>* panel,
                  int64_t channels, int32_t first_row, int32_t first_column, Best<A>* row_best,
-                 Best<A>* column_best) {
+                 Best<A>* column_best, Lookahead& lookahead) {
   if constexpr (vectors > 1) {
     if (left < vectors) {
       return tile_column<mutual, vectors - 1>(left, rows, count, depth, panel, channels, first_row,
-                                              first_column, row_best, column_best);
+                                              first_column, row_best, column_best, lookahead);
     }
   }
   for (int r = 0; r < count; r += kTileRows) {
+    lookahead.fetch(32 * channels);
     tile<vectors, mutual>(rows + r * depth, depth, panel, channels, first_row + r, first_column,
                           row_best + r, column_best);
   }
@@ -124,6 +125,7 @@ class alignas(64) Matcher {
     z_ = static_cast<const T*>(args_.z) + first * channels_;
     index_ = args_.index + first;
     std::fill_n(index_, args_.nodes, -1);
+    lookahead_ = Lookahead(z_, item, args_, context_);
     sort_nodes(first);
 
     const auto padded = [&](int group) {
@@ -247,7 +249,8 @@ class alignas(64) Matcher {
     std::fill_n(row_best, padded, Best<A>::none());
     for (int64_t v = 0; v < vectors; v += kTileVectors) {
       tile_column<mutual>(vectors - v, units, padded, depth_, panel_.get() + v * depth_, channels_,
-                          int32_t(first), int32_t(v * kWidth), row_best, column_best + v);
+                          int32_t(first), int32_t(v * kWidth), row_best, column_best + v,
+                          lookahead_);
     }
 
     Vec<Place> lanes{};
@@ -290,6 +293,7 @@ class alignas(64) Matcher {
   NodeList lists_[2][2];                    // [observed][candidate]
   const T* z_ = nullptr;                    // this item's
   int64_t* index_ = nullptr;
+  Lookahead lookahead_;
 };
 
 }  // namespace

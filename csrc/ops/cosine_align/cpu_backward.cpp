@@ -44,7 +44,9 @@ class alignas(64) Gatherer {
       }
     });
     parallel_for(context_, args_.nodes, 512, [&](int64_t begin, int64_t end, int thread) {
+      Lookahead next_z(z_, item, args_, context_);
       for (int64_t node = begin; node < end; ++node) {
+        next_z.fetch(channels_ * sizeof(T));
         gather(node, sums_.get() + thread * vectors_, grad_z + node * channels_);
       }
     });

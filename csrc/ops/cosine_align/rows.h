@@ -32,6 +32,34 @@ STG_INLINE void for_each_span(int64_t channels, const Body& body) {
   if (start < channels) body(Span<false>{start, int(channels - start)});
 }
 
+// Fetches the next item into the cache a little at a time, behind the arithmetic on this one. Rows
+// are first read out of order, which the processor cannot foresee.
+class Lookahead {
+ public:
+  Lookahead() = default;
+  // Empty after the last item, and where threads share an item.
+  template <class T, class Args>
+  Lookahead(const T* data, int64_t item, const Args& args, const Context& context) {
+    const int64_t size = args.nodes * args.channels;
+    if (item + 1 == args.batch || context.threads > 1) return;
+    next_ = reinterpret_cast<const char*>(data + size);
+    left_ = std::min<int64_t>(size * sizeof(T), kMaxBytes);
+  }
+
+  STG_INLINE void fetch(int64_t bytes) {
+    if (left_ == 0) return;
+    bytes = std::min(bytes, left_);
+    for (int64_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(next_ + offset, 0, 2);
+    next_ += bytes;
+    left_ -= bytes;
+  }
+
+ private:
+  static constexpr int64_t kMaxBytes = 256 << 10;
+  const char* next_ = nullptr;
+  int64_t left_ = 0;
+};
+
 // Uninitialised, so that a part which is never used costs nothing.
 template <class T>
 std::unique_ptr<T[]> buffer(int64_t count) {
