@@ -5,10 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stgraph.native.checks import check_floating, check_shape
-from stgraph.native.kernel import Kernel
-from stgraph.native.library import define_op
-from stgraph.native.selection import use_reference
+from stgraph.native import Kernel, check_floating, check_shape, define_op, use_reference
 from stgraph.reference.gumbel_sigmoid import gumbel_sigmoid as reference
 
 _FORWARD, _BACKWARD = Kernel("gumbel_sigmoid"), Kernel("gumbel_sigmoid_backward")

@@ -7,10 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stgraph.native.checks import accumulation_dtype, check_floating, check_shape
-from stgraph.native.kernel import Kernel
-from stgraph.native.library import define_op
-from stgraph.native.selection import runs_cuda, use_reference
+from stgraph.native import (
+    Kernel,
+    accumulation_dtype,
+    check_floating,
+    check_shape,
+    define_op,
+    runs_cuda,
+    use_reference,
+)
 from stgraph.ops.gumbel_sigmoid import check_sampling, draw_seed
 from stgraph.reference.tadg_edges import tadg_edges as reference
 
@@ -29,10 +34,10 @@ def tadg_edges(
     sample: str = "hard",
     seed: Tensor | None = None,
 ) -> Tensor:
-    """Samples graphs from an MLP on three low-rank edge scores. Gives `D⁻¹(A + I)`, `[..., N, N]`.
+    """Samples graphs `A` from an MLP on three low-rank scores, as `D⁻¹(A + I)`, `[..., N, N]`.
 
     Edge (i, j) has the scores `s_c = query_c[i] · key_c[j]` and the logit
-    `prior[i, j] + Σ_h v_h relu(w_h · s + b_h)`. Neither the scores nor the hidden layer are stored.
+    `prior[i, j] + Σ_h v_h relu(w_h · s + b_h)`. No score and no hidden layer is stored.
 
     Args:
         query, key: `[..., N, R]`, the factors of the three scores side by side.
@@ -133,10 +138,11 @@ def _edges_backward(
         check_shape(name, tensor, (*query.shape[:-1], nodes), query.dtype)
 
     splits = _count_splits(query, batch, nodes)
-    zeros, wide_units = fields["query"].new_zeros, fields["units"]
-    grad_query, grad_key = zeros(query.shape), zeros((splits, *key.shape))
-    moments = zeros((splits, *units.shape[:-1], 4))
-    grad_logits = moments.new_empty((batch, nodes, nodes)) if prior_grad else None
+    wide_units = fields["units"]
+    empty = wide_units.new_empty
+    grad_query, grad_key = empty(query.shape), empty((splits, *key.shape))
+    moments = wide_units.new_zeros((splits, *units.shape[:-1], 4))
+    grad_logits = empty((batch, nodes, nodes)) if prior_grad else None
     _BACKWARD(
         query.device,
         transition=transition.contiguous(),
@@ -155,7 +161,7 @@ def _edges_backward(
         grad_query.to(query.dtype),
         _add_up(grad_key).to(key.dtype, copy=splits > 1),
         grad_units.to(units.dtype),
-        zeros(0) if grad_logits is None else _add_up(grad_logits).to(prior.dtype, copy=True),
+        empty(0) if grad_logits is None else _add_up(grad_logits).to(prior.dtype, copy=True),
     )
 
 

@@ -26,10 +26,11 @@ template <class A>
 __device__ __forceinline__ void add_noise(const ScalarSampler<A>& sampler, uint64_t first, A (&logits)[4]) {
   if (!sampler.has_noise) return;
   const int skip = first % 4;
-  uint64_t words[4], next[4];
-  philox<ScalarMath<A>>(first / 4, sampler.seed, words);
+  uint64_t blocks[2][1][4];
+  auto &words = blocks[0][0], &next = blocks[1][0];
+  philox<ScalarMath<A>, uint64_t>({first / 4}, sampler.seed, blocks[0]);
   if (skip > 0) {
-    philox<ScalarMath<A>>(first / 4 + 1, sampler.seed, next);
+    philox<ScalarMath<A>, uint64_t>({first / 4 + 1}, sampler.seed, blocks[1]);
     for (int step = 0; step < skip; ++step) {  // shifted, since indexing by skip would leave the registers
       words[0] = words[1], words[1] = words[2], words[2] = words[3], words[3] = next[0];
       next[0] = next[1], next[1] = next[2];

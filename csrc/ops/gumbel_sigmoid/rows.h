@@ -75,28 +75,45 @@ template <class A>
 using VectorSampler = Sampler<VectorMath<A>>;
 
 constexpr int kNoiseChunk = 256;
-using UniformBuffer = float[kNoiseChunk + 2 * kLanes<float>];
+constexpr int kPhiloxWays = kRegisters / 8;
 
-// Draws `count` (at most kNoiseChunk) uniforms from position `first` of the stream, and returns where
-// in the buffer they start. Whole vectors can be read from there.
-inline const float* draw_uniforms(uint64_t seed, int64_t first, int count, UniformBuffer& buffer) {
+// Writes the uniforms of `ways` vectors of Philox blocks, from `first_block` on.
+template <int ways>
+STG_INLINE void draw_blocks(uint64_t seed, uint64_t first_block, float* out) {
   using Lanes = Vec<uint64_t>;
-  constexpr int lanes = kLanes<float>;
   constexpr auto order = std::make_index_sequence<kLanes<uint64_t>>{};
-  const int skip = first % 4;
-  Lanes block = lane_numbers<uint64_t>() + uint64_t(first / 4);
-  for (int at = 0; at < skip + ceil_div(count, lanes) * lanes; at += 2 * lanes) {
-    Lanes words[4];
-    philox<VectorMath<float>>(block, seed, words);
-    block += kLanes<uint64_t>;
-    const Lanes front = (words[0] & 0xffffffff) | words[1] << 32;
-    const Lanes back = (words[2] & 0xffffffff) | words[3] << 32;
+  Lanes blocks[ways], words[ways][4];
+  STG_UNROLL
+  for (int i = 0; i < ways; ++i) blocks[i] = lane_numbers<uint64_t>() + (first_block + i * kLanes<uint64_t>);
+  philox<VectorMath<float>>(blocks, seed, words);
+  STG_UNROLL
+  for (int i = 0; i < ways; ++i, out += 2 * kLanes<float>) {
+    const Lanes front = (words[i][0] & 0xffffffff) | words[i][1] << 32;
+    const Lanes back = (words[i][2] & 0xffffffff) | words[i][3] << 32;
     const auto lower = Vec<uint32_t>(detail::interleave<0>(front, back, order));
     const auto upper = Vec<uint32_t>(detail::interleave<1>(front, back, order));
-    store(buffer + at, uniform_from<Vec<float>>(lower));
-    store(buffer + at + lanes, uniform_from<Vec<float>>(upper));
+    store(out, uniform_from<Vec<float>>(lower));
+    store(out + kLanes<float>, uniform_from<Vec<float>>(upper));
   }
-  return buffer + skip;
+}
+
+// Writes the noise at `count` (at most kNoiseChunk) positions of the stream from `first` on, and on
+// to the end of a vector.
+template <class A>
+__attribute__((noinline)) void draw_noise(uint64_t seed, int64_t first, int count, A* noise) {
+  constexpr int kPerWay = 2 * kLanes<float>, kFewWays = kPhiloxWays / 2;
+  alignas(kVectorBytes) float uniforms[kNoiseChunk + kPhiloxWays * kPerWay];
+  const int skip = first % 4, needed = skip + ceil_div(count, kLanes<A>) * kLanes<A>;
+  int at = 0;
+  for (; at + kFewWays * kPerWay < needed; at += kPhiloxWays * kPerWay) {
+    draw_blocks<kPhiloxWays>(seed, (first + at) / 4, uniforms + at);
+  }
+  if (at < needed) draw_blocks<kFewWays>(seed, (first + at) / 4, uniforms + at);
+  for (at = 0; at < count; at += kLanes<A>) {
+    Vec<float, kLanes<A>> uniform;
+    memcpy(&uniform, uniforms + skip + at, sizeof uniform);
+    store(noise + at, VectorSampler<A>::logistic_noise(__builtin_convertvector(uniform, Vec<A>)));
+  }
 }
 
 struct Row {
@@ -138,19 +155,10 @@ STG_INLINE void for_each_span(int64_t begin, int64_t end, const Body& body) {
 template <class A, class Logit, class Body>
 STG_INLINE void for_each_noisy(const VectorSampler<A>& sampler, const Row& row, const Logit* logits,
                                const Body& body) {
-  alignas(kVectorBytes) UniformBuffer buffer;
   alignas(kVectorBytes) A noise[kNoiseChunk];
   for (int64_t begin = 0; begin < row.length; begin += kNoiseChunk) {
     const int count = std::min<int64_t>(kNoiseChunk, row.length - begin);
-    // Three short loops, since one long one would hold too few iterations in flight.
-    if (sampler.has_noise) {
-      const float* uniforms = draw_uniforms(sampler.seed, row.first + begin, count, buffer);
-      for (int at = 0; at < count; at += kLanes<A>) {
-        Vec<float, kLanes<A>> uniform;
-        memcpy(&uniform, uniforms + at, sizeof uniform);
-        store(noise + at, sampler.logistic_noise(__builtin_convertvector(uniform, Vec<A>)));
-      }
-    }
+    if (sampler.has_noise) draw_noise(sampler.seed, row.first + begin, count, noise);
     for_each_span<A>(begin, begin + count, [&](auto span) {
       const Vec<A> logit = span.read(logits);
       body(span, sampler.has_noise ? logit + load(noise + (span.at - begin)) : logit);

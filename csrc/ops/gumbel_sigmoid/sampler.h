@@ -7,23 +7,28 @@
 
 namespace stg {
 
-// Philox4x32-10 (Salmon et al., SC 2011) at the counter (block, 0), keyed by the seed. Each word is
-// the low half of a 64-bit lane, where a SIMD multiply wants it; the high half is garbage.
-template <class Math, class Lanes>
-STG_HD void philox(Lanes block, uint64_t seed, Lanes (&words)[4]) {
-  Lanes c0 = block, c1 = block >> 32, c2{}, c3{};
+// Philox4x32-10 (Salmon et al., SC 2011), keyed by the seed, at the counters (blocks[i], 0): several
+// at once hide the latency of the multiplies. Each word is the low half of a 64-bit lane, where a
+// SIMD multiply wants it; the high half is garbage.
+template <class Math, class Lanes, int count>
+STG_HD void philox(const Lanes (&blocks)[count], uint64_t seed, Lanes (&words)[count][4]) {
+  STG_UNROLL
+  for (int i = 0; i < count; ++i) {
+    words[i][0] = blocks[i], words[i][1] = blocks[i] >> 32, words[i][2] = words[i][3] = Lanes{};
+  }
   uint64_t k0 = seed, k1 = seed >> 32;
   STG_UNROLL
-  for (int round = 0; round < 10; ++round) {
-    const Lanes p0 = Math::multiply_low(c0, 0xD2511F53), p1 = Math::multiply_low(c2, 0xCD9E8D57);
-    c0 = (p1 >> 32) ^ c1 ^ k0;
-    c2 = (p0 >> 32) ^ c3 ^ k1;
-    c1 = p1;
-    c3 = p0;
-    k0 += 0x9E3779B9;
-    k1 += 0xBB67AE85;
+  for (int round = 0; round < 10; ++round, k0 += 0x9E3779B9, k1 += 0xBB67AE85) {
+    STG_UNROLL
+    for (int i = 0; i < count; ++i) {
+      Lanes(&c)[4] = words[i];
+      const Lanes p0 = Math::multiply_low(c[0], 0xD2511F53), p1 = Math::multiply_low(c[2], 0xCD9E8D57);
+      c[0] = (p1 >> 32) ^ c[1] ^ k0;
+      c[2] = (p0 >> 32) ^ c[3] ^ k1;
+      c[1] = p1;
+      c[3] = p0;
+    }
   }
-  words[0] = c0, words[1] = c1, words[2] = c2, words[3] = c3;
 }
 
 // ((word >> 9) + 1/2) / 2^23, exactly: the top 23 bits become the fraction of a float in [1, 2).

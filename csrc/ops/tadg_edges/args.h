@@ -21,8 +21,8 @@ struct TadgEdgesArgs {
 };
 STG_KERNEL(tadg_edges, TadgEdgesArgs)
 
-// A graph's rows are dealt into `splits` shares. Each share sums on its own, and the caller adds the
-// shares up, so no result depends on the order in which they run.
+// A graph's rows are dealt into `splits` shares, at most one per tile of rows. Each share sums on its
+// own, and the caller adds the shares up, so no result depends on the order in which they run.
 struct TadgEdgesBackwardArgs {
   const void* query;
   const void* key;
@@ -31,9 +31,9 @@ struct TadgEdgesBackwardArgs {
   const int64_t* seed;
   const void* transition;  // [batch, nodes, nodes] the forward output
   const void* grad_out;    // [batch, nodes, nodes]
-  void* grad_query;        // [batch, nodes, rank], zeroed by the caller
-  void* grad_key;          // [splits, batch, nodes, rank], zeroed
-  void* moments;           // [splits, batch, hidden, 4], zeroed; see Unit::backward
+  void* grad_query;        // [batch, nodes, rank]
+  void* grad_key;          // [splits, batch, nodes, rank]
+  void* moments;           // [splits, batch, hidden, 4], zeroed by the caller; see Unit::backward
   void* grad_logits;       // [batch, nodes, nodes], or null
   int64_t batch, nodes, rank0, rank1, rank2, hidden, splits;
   double tau;

@@ -94,10 +94,16 @@ struct Tile {
     for (size_t h = 0; h < units.size(); ++h) {
       units[h] = Unit<A>(all_units + (graph * units.size() + h) * kUnitSize);
     }
-    const A* source = keys();
-    for (int64_t r = 0; r < rank; ++r) {
-      A* target = keys_by_factor[r];
-      for (int64_t node = 0; node < nodes; ++node) target[node] = source[node * rank + r];
+    for (int64_t node = 0; node < nodes; node += kLanes<A>) {
+      for_each_span<A>(0, rank, [&](auto span) {
+        Vec<A> block[kLanes<A>];
+        STG_UNROLL
+        for (int i = 0; i < kLanes<A>; ++i) {
+          block[i] = node + i < nodes ? span.read(keys() + (node + i) * rank) : Vec<A>{};
+        }
+        transpose(block);
+        for (int r = 0; r < span.count; ++r) store(keys_by_factor[span.at + r] + node, block[r]);
+      });
     }
   }
 

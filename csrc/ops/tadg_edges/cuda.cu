@@ -27,11 +27,6 @@ struct SharedGradients {
   A moments[kWarp][kWarps][kMoments];  // of kWarp units at a time
 };
 
-template <class Shared>
-__device__ __forceinline__ Shared& shared_as() {
-  return *dynamic_shared<Shared>();
-}
-
 // One thread's view of a tile. Methods that synchronise say so: the whole block must call them.
 template <class T>
 struct Tile {
@@ -135,7 +130,8 @@ struct Tile {
   // Adds score c's part to both gradients. A thread takes factor x of four rows and of four columns,
   // the same ones in every tile, so each entry has one writer. Synchronises.
   __device__ __forceinline__ void score_backward(SharedGradients<A>& shared, int c, const Scores& grads,
-                                                 A* grad_query, A* grad_key) const {
+                                                 A* grad_query, A* grad_key, bool first_band) const {
+    const auto add = [](A& sum, A term, bool first) { sum = first ? term : sum + term; };
     __syncthreads();
     STG_UNROLL
     for (int i = 0; i < 4; ++i) {
@@ -160,8 +156,8 @@ struct Tile {
       STG_UNROLL
       for (int i = 0; i < 4; ++i) {
         const int64_t receiver = first_row + 4 * y + i, sender = first_column + 4 * y + i;
-        if (receiver < nodes) grad_query[receiver * rank + begin + x] += by_row[i];
-        if (sender < nodes) grad_key[sender * rank + begin + x] += by_column[i];
+        if (receiver < nodes) add(grad_query[receiver * rank + begin + x], by_row[i], first_column == 0);
+        if (sender < nodes) add(grad_key[sender * rank + begin + x], by_column[i], first_band);
       }
     }
   }
@@ -185,7 +181,7 @@ __global__ void __launch_bounds__(kThreads) edges_kernel(TadgEdgesArgs args) {
     A degrees[4] = {};
     for (; tile.first_column < args.nodes; tile.first_column += kTile) {
       A scores[4][4][kScores], logits[4][4];
-      tile.compute_scores(shared_as<SharedFactors<A>>(), scores);
+      tile.compute_scores(*dynamic_shared<SharedFactors<A>>(), scores);
       tile.compute_logits(scores, logits);
       STG_UNROLL
       for (int i = 0; i < 4; ++i) degrees[i] += tile.row(i).sample(sampler, tile.quad(i), logits[i], out);
@@ -199,7 +195,7 @@ __global__ void __launch_bounds__(kThreads) edges_kernel(TadgEdgesArgs args) {
 template <class T>
 __device__ __forceinline__ void band_backward(const TadgEdgesBackwardArgs& args, Tile<T>& tile, int64_t share) {
   using A = Acc<T>;
-  auto& shared = shared_as<SharedGradients<A>>();
+  auto& shared = *dynamic_shared<SharedGradients<A>>();
   const ScalarSampler<A> sampler(args.seed, args.tau, false);
   const T* grad_out = static_cast<const T*>(args.grad_out);
   RowGradient<A> to_sample[4];
@@ -220,7 +216,8 @@ __device__ __forceinline__ void band_backward(const TadgEdgesBackwardArgs& args,
     STG_UNROLL
     for (int c = 0; c < kScores; ++c) {
       tile.score_backward(shared, c, grad_scores, static_cast<A*>(args.grad_query) + tile.graph * args.nodes * tile.rank,
-                          static_cast<A*>(args.grad_key) + share * args.nodes * tile.rank);
+                          static_cast<A*>(args.grad_key) + share * args.nodes * tile.rank,
+                          tile.first_row < args.splits * kTile);
     }
   }
 }
