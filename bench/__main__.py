@@ -1,0 +1,63 @@
+"""Checks each op against its rivals, times them, and stores the results in bench/results."""
+
+import argparse
+import importlib
+import os
+import warnings
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+import stgraph
+from bench.harness import timing
+from bench.harness.measure import measure
+from bench.harness.summary import RESULTS, format_cell, summarise
+
+
+def available_ops() -> list[str]:
+    """The files here that are named after a module of stgraph.ops."""
+    ops = Path(stgraph.__file__).with_name("ops").glob("[a-z]*.py")
+    return sorted(path.stem for path in ops if Path(__file__).with_name(path.name).exists())
+
+
+def run(op: str, options: argparse.Namespace) -> None:
+    torch.manual_seed(0)
+    cases = importlib.import_module(f"bench.{op}").cases(options.quick, options.device)
+    seconds = 0 if options.quick else options.seconds
+    rows = pd.DataFrame(
+        row
+        for case in cases
+        if options.match in case.name
+        for row in measure(case, options.device, seconds)
+    )
+    if rows.empty:
+        raise SystemExit(f"no case of {op} has {options.match!r} in its name")
+    print(f"\n{op}\n{summarise(rows).map(format_cell).to_string(index=False)}", flush=True)
+    if not (options.quick or options.match):
+        RESULTS.mkdir(exist_ok=True)
+        rows = rows.assign(**timing.hardware(options.device), stgraph=stgraph.__version__)
+        path = RESULTS / f"op-{op}-{options.device.type}.csv"
+        rows.to_csv(path, index=False, float_format="%.4g")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("ops", nargs="*", metavar="op", help=f"of {available_ops()} (default: all)")
+    parser.add_argument("--quick", action="store_true", help="check small shapes; store nothing")
+    parser.add_argument("--match", default="", help="only cases named so; store nothing")
+    parser.add_argument("--seconds", type=float, default=0.2, help="to time each variant for")
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", type=torch.device, default=default)
+    options = parser.parse_args()
+    if unknown := set(options.ops) - set(available_ops()):
+        parser.error(f"unknown op {unknown.pop()!r}: choose from {available_ops()}")
+    warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    timing.keep_freed_pages()
+    for op in options.ops or available_ops():
+        run(op, options)
+
+
+if __name__ == "__main__":
+    main()
