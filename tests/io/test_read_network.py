@@ -68,6 +68,12 @@ def test_join_is_by_id(file, refused):
     refused(READINGS, "'D'", "it has 'd'", sensors=file(SENSORS + "d,34,-118"))
 
 
+def test_join_finds_the_column_that_holds_the_ids(file):
+    rows = [f"{number},Site {number},{name},1,{number}" for number, name in enumerate("ABCD")]
+    sensors = file(" / ".join(["id,name,tag,x,y", *rows]))
+    assert read(READINGS, sensors=sensors).sensors.loc["C", "y"] == 2
+
+
 def test_a_misplaced_sensor_is_named(file, refused):
     refused(READINGS, "'D'", "(0, 0)", sensors=file(SENSORS + "D,0,0"))
     paris = SENSORS.replace("-118.", "2.")

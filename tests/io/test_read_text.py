@@ -77,6 +77,8 @@ def test_gives_the_clean_result(file, text):
         (CLEAN.replace("B", "A"), ["'A' more than once"]),
         (CLEAN.replace("A", ""), ["column 2", "no name"]),
         (CLEAN.replace("time,A,B / ", ""), ["no header"]),
+        ("0.78,1.61 / 0.79,1.62", ["no header"]),
+        ("time,A / 23:00,1 / 00:00,2", ["'23:00' has no date"]),
         ("step;A / 1;1.234 / 2;987", ["'1.234'", "decimal="]),
         ('step,A / 1,"1,234" / 2,987', ["'1,234'", "decimal="]),
         ("A,B / 1,2 / 3,4", ["no time column", "time_column="]),
@@ -88,6 +90,12 @@ def test_gives_the_clean_result(file, text):
 )
 def test_names_the_fault(file, refused, text, words):
     refused(file(text), *words)
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_one_column_shows_the_decimal_mark_of_another(file, separator):
+    text = "step;A;B / 1;1.234;0,5 / 2;987;1,5".replace(";", separator)
+    assert read(file(text)).values[0].ravel().tolist() == [1234, 0.5]
 
 
 def test_decimal_settles_what_the_file_leaves_open(file):

@@ -103,7 +103,7 @@ def read_hdf5(path: Path, part: str) -> pd.DataFrame:
             zone = spell(about.get("tz", "N."))
             if zone != "N.":  # a pickled None; any other pickle is a zone that cannot be read
                 index = index.tz_localize("UTC").tz_convert("UTC" if zone.endswith(".") else zone)
-    return frame.set_axis(pd.Index(index, name="time"))
+    return frame.set_axis(index)
 
 
 def read_npz(path: Path, part: str) -> pd.DataFrame:

@@ -202,7 +202,7 @@ def _check_usual_gap(
     if step is None or not len(gaps):
         return
     counts = gaps.value_counts()
-    if 2 * counts.get(step, 0) >= counts.max():
+    if 5 * counts.get(step, 0) >= counts.max():
         return
     usual = gaps.sort_values()[len(gaps) // 2]
     if isinstance(freq, str):
@@ -212,7 +212,8 @@ def _check_usual_gap(
         bins = str(usual)
     raise InputError(
         f"{name}: the times are not regular: a sensor's readings are usually {usual} apart, but "
-        f"only a step of {step} fits them all; bin them with {option('resample', bins)}"
+        f"only a step of {step} fits them all; bin them with {option('resample', bins)}, "
+        f"or keep the gaps with {option('freq', freq)}"
     )
 
 

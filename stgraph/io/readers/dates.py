@@ -39,6 +39,7 @@ _FORMATS = {
     r"\d+-\d+-\d{4}": ("%d-%m-%Y", "%m-%d-%Y"),
     r"\d+-\d+-\d\d": ("%d-%m-%y", "%m-%d-%y", "%y-%m-%d"),
     r"\d+-\d{4}": ("%m-%Y",),
+    r"\d{4}-W\d\d-\d": ("%G-W%V-%u",),
     r"\d{8}": ("%Y%m%d",),
     r".*[A-Za-z].*": (
         *("%d-%b-%Y", "%b-%d-%Y", "%Y-%b-%d", "%d-%b-%y", "%b-%d-%y"),
@@ -131,6 +132,7 @@ def _readings_of(days: pd.Index, date_format: str | None) -> dict[str, pd.Dateti
         days = days.str.replace(
             rf"^(\d+)-?[Qq]{quarter + 1}$", rf"\1-{3 * quarter + 1}", regex=True
         )
+    days = days.str.replace(r"^(\d{4})-?W(\d\d)$", r"\1-W\2-1", regex=True)
     shape = max(_FORMATS, key=lambda shape: days.str.fullmatch(shape).sum())
     forms = _FORMATS[shape][: 1 if dotted else None]  # nobody writes month.day.year
     return {form: pd.to_datetime(days, format=form, errors="coerce") for form in forms}
@@ -145,6 +147,8 @@ def _from_text(
     parts = pa.Table.from_struct_array(pc.extract_regex(text, _STAMP)).to_pandas()
     clock = _clock(parts, refuse)
     codes, days = pd.factorize(parts["date"])
+    if "" in days:
+        raise refuse((days == "")[codes], "has no date; add one, or a column of dates")
     readings = _readings_of(days, options.date_format)
     valid = {form: dates[codes] + clock for form, dates in readings.items() if not dates.hasnans}
     if not valid:
@@ -239,9 +243,11 @@ def parse_stamps(table: Table, columns: list[str], options: Options) -> Stamps:
             return Stamps(codes, whole)
     elif labels.dtype.kind in "fiu":
         return Stamps(codes, _from_numbers(labels.to_numpy(), columns[0], refuse, options))
-    elif (numeric := (labels := labels.astype(str)).str.fullmatch(r"-?\d+([.,]\d+)?")).mean() > 0.5:
+    elif (
+        numeric := (labels := labels.astype(str)).str.fullmatch(r"-?[0-9]{1,19}([.,][0-9]+)?")
+    ).mean() > 0.5:
         if not numeric.all():
             raise refuse(~numeric, "is not a number, as the other times are")
-        numbers = pd.to_numeric(labels.str.replace(",", ".")).to_numpy()
+        numbers = pd.to_numeric(labels.str.replace(",", "."), errors="coerce").to_numpy()
         return Stamps(codes, _from_numbers(numbers, columns[0], refuse, options))
     return Stamps(codes, *_from_text(labels, refuse, options))

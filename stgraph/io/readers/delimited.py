@@ -14,13 +14,15 @@ from pyarrow import csv as arrow_csv
 from stgraph.errors import InputError
 from stgraph.io.readers.cells import NO_VALUE
 from stgraph.io.readers.names import key
-from stgraph.io.readers.options import Options, option, quoted
+from stgraph.io.readers.options import Options, listing, option, quoted
 from stgraph.io.readers.table import Role, Table, make_table
 
 HEAD_ROWS = 100
 _HEAD_BYTES = 2**21
 _TEXT = pa.dictionary(pa.int32(), pa.string())
-_PLAIN_NUMBER = re.compile(r"\s*(-?[\d.]+([eE][-+]?\d+)?|NA|NaN|nan|)\s*")
+_PLAIN_NUMBER = re.compile(r"\s*-?\d*[.,]?\d+([eE][-+]?\d+)?\s*")
+_CLEAR_POINT = re.compile(r"\s*-?(0\.\d+|\d+\.(\d\d?|\d{4,}))\s*")
+_COMMA = re.compile(r"\s*-?[\d.]*\d,[\d.,]+\s*")
 _PLAIN_STAMP = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
 _ASIDE = re.compile(r"\s*#.*|[\s\-=_*,;|\x1a]*")
 
@@ -57,10 +59,18 @@ def _split(lines: list[str]) -> tuple[str, list[list[str]]]:
     return separator, rows(separator)
 
 
-def _likely_type(name: str, cells: list[str], role: Role, plain_numbers: bool) -> pa.DataType:
+def _decimal_mark(sample: list[list[str]], separator: str, options: Options) -> str | None:
+    """The mark with which pyarrow may parse numbers, or None if only the whole table can tell."""
+    cells = [cell for row in sample for cell in row[:50]]
+    if separator == ";":
+        return "." if any(map(_CLEAR_POINT.fullmatch, cells)) else options.decimal or ","
+    return None if options.decimal == "," or any(map(_COMMA.fullmatch, cells)) else "."
+
+
+def _likely_type(name: str, cells: list[str], role: Role, mark: str | None) -> pa.DataType:
     if role.keeps_text(name):
         return _TEXT
-    if plain_numbers and all(map(_PLAIN_NUMBER.fullmatch, cells)):
+    if mark and all(cell in NO_VALUE or _PLAIN_NUMBER.fullmatch(cell) for cell in cells):
         return _TEXT if key(name) in role.header_keys else pa.float64()
     return pa.timestamp("s") if cells and all(map(_PLAIN_STAMP.fullmatch, cells)) else _TEXT
 
@@ -94,6 +104,8 @@ def _read(content: pa.Buffer, file: str, role: Role, options: Options) -> Table:
     header = find_header(rows, role)
     names = [name.strip().strip('"') if name[:2] == ' "' else name for name in rows[header]]
     body = [row for row in rows[header + 1 :] if len(row) > 1 or len(names) == 1]
+    if all(map(_PLAIN_NUMBER.fullmatch, names)) and not all(map(str.isdigit, names)):
+        raise InputError(f"{file} has no header: its first row is {listing(names)}")
     if header == len(rows) - 1 and not head.read(1):
         return make_table(pd.DataFrame(columns=names), file)
     # A separator may end each row but not the header, or the header alone.
@@ -101,10 +113,9 @@ def _read(content: pa.Buffer, file: str, role: Role, options: Options) -> Table:
     if not any(names[width:]) and not any(any(row[len(names) :]) for row in body):
         names = (names + [""] * width)[:width]
     sample = [row for row in body if len(row) == len(names) and any(row)][:10]
-    plain_numbers = separator != ";" and options.decimal != ","
+    mark = _decimal_mark(sample, separator, options)
     likely = [
-        _likely_type(name, [row[n] for row in sample], role, plain_numbers)
-        for n, name in enumerate(names)
+        _likely_type(name, [row[n] for row in sample], role, mark) for n, name in enumerate(names)
     ]
     labels = [str(n) for n in range(len(names))]
     skipped: list[int] = []
@@ -134,7 +145,9 @@ def _read(content: pa.Buffer, file: str, role: Role, options: Options) -> Table:
                 invalid_row_handler=on_ragged if careful else None,
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict(zip(labels, types, strict=True)), null_values=sorted(NO_VALUE)
+                column_types=dict(zip(labels, types, strict=True)),
+                null_values=sorted(NO_VALUE),
+                decimal_point=mark or ".",
             ),
         ).to_pandas()
 

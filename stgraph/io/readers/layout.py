@@ -61,13 +61,12 @@ def prepare(table: Table, options: Options) -> Table:
         raise InputError(
             f"{table.name} has no header: its first row starts with {quoted(dates[0])}"
         )
-    if len(dates) > 1 and not options.time_column and table.find(names.TIME) is None:
+    if len(dates) > 1 and not options.time_column and table.find((*names.TIME, "value")) is None:
         others = [name for name in frame.columns if name not in set(dates)]
         frame = frame.melt(others, dates, "time", "value", ignore_index=False)
-        value = frame["value"]
-        frame = frame.assign(time=as_text(frame["time"]), value=value)
-        if value.dtype.kind not in "fiub":
-            frame["value"] = as_text(value)
+        frame["time"] = as_text(frame["time"])
+        if frame["value"].dtype.kind not in "fiub":
+            frame["value"] = as_text(frame["value"])
     return table if frame is table.frame else replace(table, frame=frame)
 
 
@@ -245,7 +244,10 @@ def find_layout(table: Table, time: list[str], options: Options) -> Layout:
         position = {}  # this `y` is the reading
     inline = list(position.values())
     values = _long_values(table, [name for name in free if name not in inline], fixed, options)
-    attributes = [name for name in free if name in (*inline, *fixed) and name not in values]
+    described = [
+        n for n in fixed if n not in values and table.frame[n].count() > len(table.frame) / 2
+    ]
+    attributes = [name for name in free if name in (*inline, *described)]
     if moving := [name for name in inline if name not in fixed]:
         options.notes.append(f"{listing(moving)} changes within a sensor; its first value is used")
     return Layout(time, values, sensor_of_row, ids, attributes)

@@ -1,5 +1,6 @@
 """Tables of sensors and places: ids, coordinates and attributes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -89,32 +90,46 @@ def inline_sensors(
     return to_places(compact, pd.Index(ids), columns, options)
 
 
-def _id_columns(table: Table, options: Options) -> list[str]:
+def _id_columns(table: Table, wanted: Sequence[str], options: Options) -> list[str]:
+    """The best-named column, or another where only that one holds the `wanted` ids."""
     given = [name for name in map(table.lookup, options.id_column) if name is not None]
     if given and len(given) == len(options.id_column):
         return given
-    likely = [name for name in table.columns if names.is_id_like(name)]
-    if found := table.find(names.ID[:-1]) or next(iter(likely), None):
-        return [found]
-    # Otherwise a leading column of labels, or a DataFrame's index.
-    for name in table.columns[:2]:
-        if number_share(table.frame[name]) < 0.5 and table.frame[name].is_unique:
+    measures = {*find_coordinates(table).values(), table.find(names.HEIGHT)}
+    free = [name for name in table.columns if name not in measures]
+    labels = [name for name in free[:2] if number_share(table.frame[name]) < 0.5]
+    ranked = [
+        table.find(names.ID[:-1]),
+        *(name for name in free if names.words(name)[-1:] in (["id"], ["code"])),
+        *(name for name in labels if table.frame[name].is_unique),
+        table.find(["name"]),
+        *(name for name in table.columns[:1] if name in free),
+    ]
+    likely = [name for name in ranked if name is not None]
+    # An index without a name may match by chance, so it is never the second choice.
+    for name in [*likely[:1], *filter(None, free)] if wanted else []:
+        if pd.Index(wanted).isin(as_text(table.frame[name]).categories).all():
+            if [name] != likely[:1]:
+                options.notes.append(f"{table.name}: the ids are taken from {quoted(name)}")
             return [name]
-    first = table.columns[0]
-    described = names.key(first) in (*_COORDINATES, *names.HEIGHT)
-    return [] if described or first in find_coordinates(table).values() else [first]
+    return likely[:1]
 
 
-def load_places(source: Source, name: str, options: Options) -> pd.DataFrame:
-    role = Role(name, _COORDINATES | names.keys(names.ID, options.id_column))
-    table = load(source, role, options)
+def open_places(source: Source, name: str, options: Options) -> Table:
+    table = load(
+        source, Role(name, _COORDINATES | names.keys(names.ID, options.id_column)), options
+    )
     if not find_coordinates(table):
         for one, other in ((names.LAT, names.LON), (names.LON, names.LAT)):
             if half := table.find(one):
                 raise table.lacks(f"{other[1]} to go with {quoted(half)}")
-    if all(number_share(pd.Series(as_text(pd.Series([name])))) for name in table.columns[-2:]):
+    if number_share(pd.Series(table.columns[-2:], dtype="category")) == 1:
         raise InputError(f"{table.name} has no header: its first row is {listing(table.columns)}")
-    id_columns = _id_columns(table, options)
+    return table
+
+
+def places_by_id(table: Table, options: Options, wanted: Sequence[str] = ()) -> pd.DataFrame:
+    id_columns = _id_columns(table, wanted, options)
     if id_columns:
         codes, labels = identifiers(table, id_columns)
         ids = pd.Index(labels)[codes]

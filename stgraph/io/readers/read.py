@@ -1,6 +1,5 @@
 """`read`, `read_places` and `read_edges`."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,7 +21,7 @@ from stgraph.io.readers.layout import (
 )
 from stgraph.io.readers.names import loose_id
 from stgraph.io.readers.options import Options, as_texts, listing, quoted
-from stgraph.io.readers.places import check_positions, inline_sensors, load_places
+from stgraph.io.readers.places import check_positions, inline_sensors, open_places, places_by_id
 from stgraph.io.readers.sources import Source, load
 
 Names = str | Sequence[str] | None
@@ -103,7 +102,7 @@ def read(
         undirected=undirected,
     )
     # The small tables come first, so that a fault in them shows before a long read.
-    places = None if sensors is None else load_places(sensors, "sensors", options)
+    listed = None if sensors is None else open_places(sensors, "sensors", options)
     links = None if edges is None else load_edges(edges, options)
     table = filter_rows(prepare(load(readings, readings_role(options), options), options), options)
     time = time_columns(table, options)
@@ -111,11 +110,13 @@ def read(
     layout = find_layout(table, time, options)
     data = assemble(table, layout, options)
 
-    if places is not None:
+    places = None
+    if listed is not None:
+        places = places_by_id(listed, options, data.ids)
         absent = [name for name in data.ids if name not in places.index]
         if absent:
             raise InputError(
-                f"{table.name}: no row in {_name(sensors, 'sensors')} for {listing(absent)}"
+                f"{table.name}: no row in {listed.name} for {listing(absent)}"
                 + _near_miss(absent, places.index)
             )
     if layout.attributes and not coordinate_columns(places):
@@ -128,7 +129,7 @@ def read(
         ends = pd.concat([links["source"], links["target"]]).unique()
         if len(ends) and not pd.Index(data.ids).isin(ends).any():
             raise InputError(
-                f"{_name(edges, 'edges')}: no edge touches a sensor: its ids are like "
+                f"no edge touches a sensor of {table.name}: the edges' ids are like "
                 f"{listing(ends, 2)}, the readings' like {listing(data.ids, 2)}"
             )
     return replace(data, sensors=places, edges=links, notes=tuple(options.notes))
@@ -143,7 +144,7 @@ def read_places(
 ) -> pd.DataFrame:
     """A table like `SensorData.sensors`. Places without ids are numbered from 0."""
     options = Options(id_column=as_texts(id_column), decimal=decimal, encoding=encoding)
-    return load_places(source, "places", options)
+    return places_by_id(open_places(source, "places", options), options)
 
 
 def read_edges(
@@ -164,10 +165,6 @@ def read_edges(
         encoding=encoding,
     )
     return load_edges(source, options)
-
-
-def _name(source: Source, role: str) -> str:
-    return str(source) if isinstance(source, str | os.PathLike) else f"the {role} table"
 
 
 def _near_miss(absent: list[str], known: Iterable[str]) -> str:
