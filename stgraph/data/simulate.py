@@ -7,7 +7,8 @@ from stgraph.data.sensor_data import SensorData
 
 _WIDTH_KM, _HEIGHT_KM = 120.0, 80.0
 _SOUTH, _WEST = 46.0, 2.0
-_KM_PER_DEGREE = 111.2
+_KM_PER_DEGREE_NORTH = 111.2
+_KM_PER_DEGREE_EAST = _KM_PER_DEGREE_NORTH * np.cos(np.radians(_SOUTH))
 _HILLS = ((30.0, 52.0, 17.0, 1100.0), (88.0, 24.0, 13.0, 800.0), (98.0, 64.0, 10.0, 500.0))
 _WIND_KM_PER_HOUR = np.array([11.0, 3.0])
 _WAVES = 48
@@ -21,11 +22,17 @@ def _elevation(km: np.ndarray) -> np.ndarray:
     return 120 + np.sum(hills, axis=0)
 
 
+def terrain(places: pd.DataFrame) -> np.ndarray:
+    """The simulated elevation, in metres, at each row's `lat` and `lon`."""
+    east = (places["lon"] - _WEST) * _KM_PER_DEGREE_EAST
+    north = (places["lat"] - _SOUTH) * _KM_PER_DEGREE_NORTH
+    return _elevation(np.column_stack([east, north]))
+
+
 def _table(km: np.ndarray, prefix: str) -> pd.DataFrame:
-    km_per_degree_east = _KM_PER_DEGREE * np.cos(np.radians(_SOUTH))
     columns = {
-        "lat": (_SOUTH + km[:, 1] / _KM_PER_DEGREE).round(4),
-        "lon": (_WEST + km[:, 0] / km_per_degree_east).round(4),
+        "lat": (_SOUTH + km[:, 1] / _KM_PER_DEGREE_NORTH).round(4),
+        "lon": (_WEST + km[:, 0] / _KM_PER_DEGREE_EAST).round(4),
         "elevation": _elevation(km).round(),
     }
     ids = [f"{prefix}{number:02}" for number in range(1, len(km) + 1)]
