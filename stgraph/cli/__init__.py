@@ -1,0 +1,71 @@
+"""The command line. It imports torch and pandas only inside commands, so `--help` is quick."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+import stgraph
+from stgraph.cli import demo, describe, evaluate, jobs
+from stgraph.cli.flags import flat
+from stgraph.cli.messages import INTERRUPTED, as_flags, warn
+from stgraph.errors import InputError
+
+# Typer exports only this subclass of the error that it raises for a wrong command line.
+_UsageError: Any = typer.BadParameter.__base__
+
+app = typer.Typer(
+    help=stgraph.__doc__,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+_command: Any
+for _command in (jobs.krige, jobs.forecast, jobs.coldstart, jobs.impute, describe.check):
+    app.command()(flat(_command))
+app.command()(describe.info)
+_evaluate = typer.Typer(help="Score a job on held-out readings, beside the classical methods.")
+for _command in (evaluate.krige, evaluate.forecast, evaluate.coldstart, evaluate.impute):
+    _evaluate.command()(flat(_command))
+app.add_typer(_evaluate, name="evaluate")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"stgraph {stgraph.__version__}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+
+
+@app.callback()
+def _options(version: Annotated[bool, _VERSION] = False) -> None:
+    pass
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 1 for bad input, 2 for a bad command line."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments in ([], ["evaluate"]):
+        arguments.append("--help")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            return app(arguments, prog_name="stgraph", standalone_mode=False) or 0
+    except _UsageError as error:
+        where = error.ctx.command_path if error.ctx else "stgraph"
+        message, status = f"{error.format_message()} (see `{where} --help`)", 2
+    except InputError as error:
+        message, status = as_flags(str(error)), 1
+    except ImportError as error:  # a missing or stale compiled module says how to rebuild it
+        message, status = str(error), 1
+    except MemoryError as error:
+        message, status = f"out of memory. {error}", 1
+    except typer.Abort:
+        return INTERRUPTED
+    print("Error:", *message.splitlines(), file=sys.stderr)
+    return status

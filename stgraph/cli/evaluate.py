@@ -1,0 +1,113 @@
+"""`stgraph evaluate`: the scores go to standard output, and all else to standard error."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated as A
+from typing import Any
+
+import stgraph as sg
+from stgraph.cli import options as o
+from stgraph.cli.flags import panel, split
+from stgraph.cli.messages import leads
+from stgraph.cli.options import Number, Texts, output
+from stgraph.errors import InputError
+
+_held = panel("Held-out data")
+Test = A[Number, _held("SHARE", "The last share of the rows, which is scored (0.2).")]
+
+
+@dataclass
+class Scoring:
+    json: A[bool, output(None, "Print the scores as JSON.", "--json")] = False
+    level: A[Number, output("PERCENT", "Of the intervals whose coverage is measured (90).")] = None
+    report: o.Report = None
+
+
+def _run(
+    files: o.Files,
+    scoring: Scoring,
+    settings: o.Settings,
+    fitting: o.Fitting,
+    layout: o.Layout,
+    protocol: Callable[["sg.SensorData"], dict[str, Any]],
+) -> None:
+    from stgraph.cli.job import Job
+
+    outputs = {"report": scoring.report}
+    job = Job(files, layout, settings, fitting, outputs, level=scoring.level, evaluates=True)
+    options = {name: value for name, value in protocol(job.data).items() if value not in (None, [])}
+    evaluation = job.evaluate(**options)
+    if leads() and scoring.json:
+        print(json.dumps(evaluation.to_dict(), indent=2))
+    elif leads():
+        print(evaluation)
+        for name, table in evaluation.details.items():
+            print(f"\n{name}\n{table.to_string(float_format='{:#.4g}'.format, max_rows=30)}")
+    job.finish(evaluation)
+
+
+def krige(
+    files: o.Files,
+    *,
+    hidden: A[Texts, _held("A,B", "The sensors to hide, or their share.", callback=split)] = None,
+    test: Test = None,
+    scoring: Scoring,
+    settings: o.Kriging,
+    fitting: o.Fitting,
+    layout: o.Layout,
+) -> None:
+    """Hide some sensors, and estimate their last readings from the others."""
+
+    def protocol(data: "sg.SensorData") -> dict[str, Any]:
+        typed = ",".join(hidden or ())
+        is_share = re.fullmatch(r"\d*\.\d+", typed) and typed not in data.ids
+        return {"hidden": float(typed) if is_share else hidden, "test": test}
+
+    _run(files, scoring, settings, fitting, layout, protocol)
+
+
+def forecast(
+    files: o.Files,
+    *,
+    test: Test = None,
+    scoring: Scoring,
+    settings: o.Forecasting,
+    fitting: o.Fitting,
+    layout: o.Layout,
+) -> None:
+    """Forecast from each step of the last part of the readings."""
+    _run(files, scoring, settings, fitting, layout, lambda _: {"test": test})
+
+
+def coldstart(
+    files: o.Files,
+    *,
+    new: A[Texts, _held("A,B", "The series that play the new ones.", callback=split)] = None,
+    history: A[Texts, _held("0,1,3", "How many readings they show.", callback=split)] = None,
+    test: Test = None,
+    scoring: Scoring,
+    settings: o.ColdStarting,
+    fitting: o.Fitting,
+    layout: o.Layout,
+) -> None:
+    """Treat some series as new, and forecast them from a few readings."""
+    for length in history or ():
+        if not length.isdecimal():
+            raise InputError(f"--history takes whole numbers such as 0,1,3, not {length!r}")
+    options = {"new": new, "history": [int(length) for length in history or ()], "test": test}
+    _run(files, scoring, settings, fitting, layout, lambda _: options)
+
+
+def impute(
+    files: o.Files,
+    *,
+    test: Test = None,
+    scoring: Scoring,
+    settings: o.Imputing,
+    fitting: o.Fitting,
+    layout: o.Layout,
+) -> None:
+    """Hide some readings, and fill them in."""
+    _run(files, scoring, settings, fitting, layout, lambda _: {"test": test})

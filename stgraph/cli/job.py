@@ -1,0 +1,168 @@
+"""The course of every job: check, read, fit or load, write, report."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import typer
+
+import stgraph as sg
+from stgraph.cli.flags import flag, given
+from stgraph.cli.messages import INTERRUPTED, leads, say, warn
+from stgraph.cli.options import Files, Fitting, Layout, Settings, reader_options
+from stgraph.cli.paths import Output, check_outputs
+from stgraph.errors import InputError
+from stgraph.io import input_paths, summarize
+from stgraph.io.write import TABLE_SUFFIXES, write
+from stgraph.tasks.intervals import check_level
+
+_SUFFIXES = {"report": (".html", ".htm"), "save": (), "checkpoint": ()}
+
+
+class Job:
+    """One command. Making it checks all that needs no training, and reads the data.
+
+    Args:
+        outputs: The files to write, by keyword; None where the flag was not given.
+        formats: The suffixes that `--out` may have.
+        inputs: Sources that the command reads besides `files`.
+        evaluates: Whether the command only scores a copy of the model.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        layout: Layout,
+        settings: Settings,
+        fitting: Fitting,
+        outputs: Mapping[str, Path | None],
+        *,
+        level: float | None,
+        formats: tuple[str, ...] = TABLE_SUFFIXES,
+        inputs: Sequence[str | None] = (),
+        evaluates: bool = False,
+    ) -> None:
+        check_level(level)
+        self._level: dict[str, Any] = {} if level is None else {"level": level}
+        self._fitting, self._report = fitting, outputs.get("report")
+        self._fits = evaluates or fitting.model is None
+        self._names = [Path(name).name for name in files.readings]
+        paths = {name: path for name, path in {**outputs, "save": fitting.save}.items() if path}
+        if not paths and not evaluates:
+            raise InputError("there is nothing to write: give --out, --report or --save")
+        self._checkpoint = self._pick_checkpoint(list(paths.values()))
+        if self._checkpoint:
+            paths["checkpoint"] = self._checkpoint
+        suffixes = {**_SUFFIXES, "out": formats}
+        check_outputs(
+            [Output(flag(n), path, suffixes.get(n, TABLE_SUFFIXES)) for n, path in paths.items()],
+            input_paths([*files.readings, files.sensors, files.edges, fitting.model, *inputs]),
+        )
+        self.data = sg.read(**reader_options(files, layout))
+        self.model = self._load(settings) if fitting.model else self._build(settings)
+        self.model._check_options()
+
+    def _pick_checkpoint(self, outputs: list[Path]) -> Path | None:
+        fitting = self._fitting
+        if not self._fits:
+            idle = [name for name in ("save", "resume", "checkpoint") if getattr(fitting, name)]
+            if fitting.max_time is not None and not self._report:
+                idle.append("max_time")
+            if idle:
+                raise InputError(f"{flag(idle[0])} has no effect with --model: nothing is fitted")
+            return None
+        if fitting.checkpoint or not outputs:
+            if fitting.resume and not fitting.checkpoint:
+                raise InputError("--resume needs --checkpoint, since this command writes no file")
+            return fitting.checkpoint
+        return Path(f"{outputs[0]}.checkpoint")
+
+    def _run_options(self) -> dict[str, Any]:
+        options = {k: v for k, v in given(self._fitting).items() if k not in ("model", "save")}
+        return {**options, "checkpoint": self._checkpoint}
+
+    def _build(self, settings: Settings) -> Any:
+        if getattr(settings, "horizon", 1) is None:
+            raise InputError("--horizon is needed: the number of steps to forecast")
+        return getattr(sg, settings.estimator)(**given(settings), **self._run_options())
+
+    def _load(self, settings: Settings) -> Any:
+        path = self._fitting.model
+        model = sg.load(path, device=self._fitting.device)
+        if type(model).__name__ != settings.estimator:
+            raise InputError(f"{path} holds a model for `stgraph {model.job}`, not for this job")
+        for name, value in given(settings).items():
+            if value != (saved := getattr(model, name)):
+                had = "without it" if saved in (None, ()) else f"with {name}={saved!r}"
+                raise InputError(f"{flag(name)} cannot change a saved model: {path} was made {had}")
+        return model.set_params(**self._run_options())
+
+    def _announce(self) -> None:
+        """Say what is suspect. This comes after all checks, so that an error stands alone."""
+        summary = summarize(self.data)
+        for note in (*summary.notes, *summary.warnings):
+            warn(note)
+        if self._checkpoint and self._checkpoint.exists() != self._fitting.resume:
+            advice = "there is none" if self._fitting.resume else "--resume would go on from it"
+            warn(f"starting afresh, and not from {self._checkpoint}: {advice}")
+
+    def _save(self) -> None:
+        if self._fitting.save:
+            self.model.save(self._fitting.save)
+            say(f"Saved the model to {self._fitting.save}")
+
+    def fit(self) -> None:
+        """Fit and save the model, unless it was loaded."""
+        self._announce()
+        if self._fits:
+            self.model.fit(self.data)
+            self._save()
+
+    def evaluate(self, **options: Any) -> "sg.Evaluation":
+        """Score a copy of the model, which then takes its place."""
+        self._announce()
+        if self._fitting.model:
+            say(f"Refitting with the options of {self._fitting.model}, so that no test data leak.")
+        evaluation = sg.evaluate(self.model, self.data, **self._level, **options)
+        self.model = evaluation.model
+        self._save()
+        return evaluation
+
+    def write(self, tables: Mapping[Path, pd.DataFrame], **options: Any) -> None:
+        """Write tables that are all computed, so that a failure to compute leaves none of them."""
+        if not leads():
+            return
+        for path, table in tables.items():
+            write(table, path, **options)
+            counts = table["flag"].value_counts().items() if "flag" in table else ()
+            flagged = "".join(f", {count:,} flagged {word}" for word, count in counts if word)
+            say(f"Wrote {path}: {len(table):,} rows{flagged}")
+
+    def finish(self, evaluation: "sg.Evaluation | None" = None, **contents: Any) -> None:
+        """Write the report, with these keywords of `write_report`, and set the exit status."""
+        interrupted = self._fits and self.model.interrupted_
+        if self._report:
+            if evaluation is None and not interrupted:
+                evaluation = self._evaluate_for_report()
+            more = f" and {len(self._names) - 1} more" if len(self._names) > 1 else ""
+            contents.update(self._level, evaluation=evaluation, source=self._names[0] + more)
+            if leads():
+                from stgraph.report import write_report  # matplotlib is slow to import
+
+                write_report(self._report, self.model, self.data, **contents)
+            say(f"Wrote {self._report}")
+        if interrupted:
+            if self._checkpoint and self._checkpoint.exists():
+                say("To finish the training, run the same command with --resume.")
+            raise typer.Exit(INTERRUPTED)
+
+    def _evaluate_for_report(self) -> "sg.Evaluation | None":
+        say("Fitting a copy on part of the data, for the report's held-out scores.")
+        copy = dataclasses.replace(self.model, checkpoint=None, resume=False)
+        try:
+            return sg.evaluate(copy, self.data, **self._level)
+        except InputError as error:
+            warn(f"the report has no held-out scores: {error}")
+            return None

@@ -1,0 +1,181 @@
+"""`stgraph krige`, `forecast`, `coldstart` and `impute`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from typing import Annotated as A
+
+import stgraph as sg
+from stgraph.cli import options as o
+from stgraph.cli.flags import flag, given, split
+from stgraph.cli.messages import leads, say, warn
+from stgraph.cli.options import File, Text, Texts, data, output
+from stgraph.errors import InputError
+
+if TYPE_CHECKING:
+    from stgraph.cli.job import Job
+
+
+def _needs(partner: str, present: object, **flags: object) -> None:
+    """Refuse flags that would be ignored without `partner`."""
+    for name, value in flags.items():
+        if value is not None and not present:
+            raise InputError(f"{flag(name)} needs {partner}")
+
+
+def krige(
+    files: o.Files,
+    *,
+    at: A[Text, data("FILE", "The places to estimate, with the columns of --sensors.")] = None,
+    grid: A[Text, data("SIZE", "Estimate a raster with such cells: 2km, 500m, 0.1deg.")] = None,
+    crs: A[Text, data("CODE", "The system of x,y coordinates, such as EPSG:32631.")] = None,
+    out: A[File, output("FILE", ".csv, .parquet or .geojson; with --grid, .tif or .nc.")] = None,
+    first: A[Text, output("TIME", "The first time to estimate. The fit uses all.")] = None,
+    last: A[Text, output("TIME", "The last time to estimate.")] = None,
+    level: o.Level = None,
+    report: o.Report = None,
+    settings: o.Kriging,
+    fitting: o.Fitting,
+    layout: o.Layout,
+) -> None:
+    """Estimate readings at places that have no sensor, or on a raster."""
+    if at is not None and grid is not None:
+        raise InputError("give --at or --grid, not both")
+    _needs("--at PLACES or --grid SIZE", at or grid, out=out)
+    _needs("--out", out, grid=grid, first=first, last=last)
+    _needs("--out or --report", out or report, at=at, level=level)
+    geojson = out is not None and out.suffix.lower() == ".geojson"
+    _needs("--grid or a .geojson output", grid or geojson, crs=crs)
+
+    from stgraph.cli.job import Job
+    from stgraph.data.rows import rows_between
+    from stgraph.io.crs import lon_lat
+    from stgraph.io.raster import RASTER_SUFFIXES
+    from stgraph.io.write import PLACE_SUFFIXES
+
+    outputs, formats = {"out": out, "report": report}, RASTER_SUFFIXES if grid else PLACE_SUFFIXES
+    job = Job(files, layout, settings, fitting, outputs, level=level, formats=formats, inputs=[at])
+    if grid and out:
+        _krige_grid(job, out, grid, crs, level=level, first=first, last=last)
+        return
+    rows, places = rows_between(job.data.times, first, last), None
+    if at:
+        text = {k: v for k, v in given(layout).items() if k in ("decimal", "encoding")}
+        places = sg.read_places(at, **text)
+        job.model.check_places(job.data, places)
+        if geojson:
+            lon_lat(places, crs)
+    job.fit()
+    result = None
+    if out:
+        result = job.model.predict(job.data, at=places, level=level, rows=rows)
+        job.write({out: result}, places=places, crs=crs)
+    job.finish(result=result, at=places)
+
+
+def _krige_grid(job: "Job", out: Path, cell: str, crs: str | None, **options: Any) -> None:
+    from stgraph.io.grid import Grid
+    from stgraph.tasks.raster import krige_raster, plan_raster
+
+    grid = Grid.around(job.data, cell, crs=crs)
+    rows = plan_raster(job.model, job.data, grid, out, **options)
+    job.fit()
+    if leads():
+        share = krige_raster(job.model, job.data, grid, out, **options)
+        cells = f"{grid.width:,} x {grid.height:,} cells"
+        say(f"Wrote {out}: {cells} at {rows.stop - rows.start:,} times")
+        if share:
+            warn(f"{100 * share:.3g}% of its values are unsupported: out of the sensors' reach")
+    job.finish()
+
+
+def forecast(
+    files: o.Files,
+    *,
+    out: o.Out = None,
+    level: o.Level = None,
+    report: o.Report = None,
+    graph_out: A[File, output("FILE", "The learned graph: source,target,probability.")] = None,
+    restart_out: A[File, output("FILE", "Each sensor's learned restart weight.")] = None,
+    settings: o.Forecasting,
+    fitting: o.Fitting,
+    layout: o.Layout,
+) -> None:
+    """Forecast every sensor past the end of the readings."""
+    _needs("--out or --report", out or report, level=level)
+
+    from stgraph.cli.job import Job
+
+    outputs = {"out": out, "graph_out": graph_out, "restart_out": restart_out, "report": report}
+    job = Job(files, layout, settings, fitting, outputs, level=level)
+    network = job.model.method == "default" or job.model.method.startswith("tpgcn")
+    _needs("a method with a network", network, graph_out=graph_out, restart_out=restart_out)
+    job.fit()
+    tables = {out: job.model.predict(job.data, level=level)} if out else {}
+    if graph_out:
+        tables[graph_out] = job.model.graph(job.data)
+    if restart_out:
+        tables[restart_out] = job.model.restart_weights(job.data)
+    job.write(tables)
+    job.finish(result=tables[out] if out else None)
+
+
+def coldstart(
+    files: o.Files,
+    *,
+    ids: A[Texts, data("A,B", "The new series (default: all short ones).", callback=split)] = None,
+    origin: A[Text, data("TIME", "The last time to read (default: the last row).")] = None,
+    out: o.Out = None,
+    level: o.Level = None,
+    report: o.Report = None,
+    references_out: o.ReferencesOut = None,
+    settings: o.ColdStarting,
+    fitting: o.Fitting,
+    layout: o.Layout,
+) -> None:
+    """Forecast series that have few readings or none, from related ones."""
+    ids = ids or None
+    _needs("--out or --report", out or report, level=level)
+    _needs("--out or --report", out or report or references_out, ids=ids)
+
+    from stgraph.cli.job import Job
+    from stgraph.data.rows import row_at
+
+    outputs = {"out": out, "references_out": references_out, "report": report}
+    job = Job(files, layout, settings, fitting, outputs, level=level)
+    if origin is not None:
+        # Cutting the data keeps what came after the origin out of the fit as well.
+        job.data = job.data.slice(0, row_at(job.data.times, origin, "origin") + 1)
+    if any(outputs.values()):
+        job.model.check_ids(job.data, ids)
+    job.fit()
+    tables = {out: job.model.predict(job.data, ids, level=level)} if out else {}
+    if references_out:
+        tables[references_out] = job.model.references(job.data, ids)
+    job.write(tables)
+    job.finish(result=tables[out] if out else None, ids=ids)
+
+
+def impute(
+    files: o.Files,
+    *,
+    out: o.Out = None,
+    level: o.Level = None,
+    report: o.Report = None,
+    references_out: o.ReferencesOut = None,
+    settings: o.Imputing,
+    fitting: o.Fitting,
+    layout: o.Layout,
+) -> None:
+    """Fill the gaps in the readings. Observed values come back unchanged."""
+    _needs("--out or --report", out or report, level=level)
+
+    from stgraph.cli.job import Job
+
+    outputs = {"out": out, "references_out": references_out, "report": report}
+    job = Job(files, layout, settings, fitting, outputs, level=level)
+    job.fit()
+    tables = {out: job.model.predict(job.data, level=level)} if out else {}
+    if references_out:
+        tables[references_out] = job.model.references(job.data)
+    job.write(tables)
+    job.finish(result=tables[out] if out else None)

@@ -1,0 +1,190 @@
+"""The flags that commands share. Each is the Python keyword of the same name, with hyphens."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated as A
+from typing import Any, ClassVar
+
+import typer
+
+from stgraph.cli.flags import given, panel, split
+from stgraph.errors import InputError
+
+Text = str | None
+Texts = list[str] | None
+Count = int | None
+Number = float | None
+Switch = bool | None
+File = Path | None
+
+data, output, setting = panel("Data"), panel("Output"), panel("Model")
+training, layout = panel("Training"), panel("File layout (usual files need none of these)")
+
+_READINGS = typer.Argument(
+    metavar="READINGS", show_default=False, help="Files, folders or patterns; wide or long."
+)
+
+
+@dataclass
+class Files:
+    """What is read."""
+
+    readings: A[list[str], _READINGS]
+    sensors: A[Text, data("FILE", "Ids with lat,lon or x,y, and any attributes.")] = None
+    edges: A[Text, data("FILE", "A graph: source, target and a weight or a distance.")] = None
+    missing: A[Texts, data("VALUE", "Stands for no reading, such as 0 or -999. Repeatable.")] = None
+
+
+@dataclass
+class Layout:
+    """How it is read."""
+
+    time_column: A[Texts, layout("NAMES", "One, or date,clock; or 'row'.", callback=split)] = None
+    id_column: A[Texts, layout("NAMES", "One or several; or 'file'.", callback=split)] = None
+    value_column: A[Texts, layout("NAMES", "The channels, target first.", callback=split)] = None
+    channel_column: A[Text, layout("NAME", "The column whose cells name the channel.")] = None
+    where: A[Texts, layout("NAME=VALUE", "Keep only such rows. Repeatable.")] = None
+    duplicates: A[Text, layout("HOW", "error (default), mean, sum, first or last.")] = None
+    freq: A[Text, layout("STEP", "The step, such as 1h, in place of the inferred one.")] = None
+    resample: A[Text, layout("STEP", "Bin the readings into this step.")] = None
+    aggregate: A[Text, layout("HOW", "Per bin: mean (default), sum, min, max, first, last.")] = None
+    timezone: A[Text, layout("ZONE", "The local zone, such as Europe/Paris.")] = None
+    date_format: A[Text, layout("FORMAT", "Such as %d/%m/%Y; or 'excel' or 'steps'.")] = None
+    start: A[Text, layout("TIME", "With --freq, the date of undated readings' first step.")] = None
+    decimal: A[Text, layout("MARK", "'.' or ',', where numbers could be read either way.")] = None
+    encoding: A[Text, layout("NAME", "Of text files (default utf-8).")] = None
+    edge_weight: A[Text, layout("NAME", "The edges' column of weights.")] = None
+    edge_distance: A[Text, layout("NAME", "The edges' column of distances.")] = None
+    undirected: A[Switch, layout(None, "Each edge also runs backward.", "--undirected")] = None
+
+
+def reader_options(files: Files, layout: Layout) -> dict[str, Any]:
+    """The keywords of `stgraph.read`."""
+    where: dict[str, list[str]] = {}
+    for condition in layout.where or ():
+        column, equals, value = condition.partition("=")
+        if not equals:
+            raise InputError(f"--where takes NAME=VALUE, not {condition!r}")
+        where.setdefault(column.strip(), []).append(value.strip())
+    missing: list[str] = []
+    for text in files.missing or ():
+        if not re.fullmatch(r"-?\d+,\d+", text):
+            missing += text.split(",")
+        elif layout.decimal == ",":
+            missing.append(text.replace(",", "."))
+        else:
+            raise InputError(
+                f"--missing {text} could be one number or two: "
+                "write it with a decimal point, or repeat the flag"
+            )
+    return {**given(files), **given(layout), "where": where, "missing": missing}
+
+
+@dataclass
+class Fitting:
+    """Where the model comes from, and where it goes."""
+
+    model: A[File, training("FILE", "Use this saved model in place of a new one.")] = None
+    save: A[File, training("FILE", "Save the fitted model.")] = None
+    max_time: A[Number, training("SECONDS", "Stop each fit then, with the best so far.")] = None
+    checkpoint: A[File, training("FILE", "Default: the output's name plus .checkpoint.")] = None
+    resume: A[bool, training(None, "Go on with a fit that was stopped.", "--resume")] = False
+    device: A[str, training("NAME", "auto (default), cpu, cuda or cuda:N.")] = "auto"
+
+
+Out = A[File, output("FILE", "The result: .csv, .csv.gz or .parquet.")]
+Level = A[Number, output("PERCENT", "Add prediction intervals, such as 90.")]
+Report = A[File, output("FILE", "One .html page with figures and held-out scores.")]
+ReferencesOut = A[File, output("FILE", "The series borrowed from, with scores and dates.")]
+
+
+def _method(others: str) -> Any:
+    return setting("NAME", f"default, {others}.")
+
+
+def _part(name: str, help: str) -> Any:
+    return setting(None, help, f"--{name}/--no-{name}")
+
+
+_steps = training("N", "Training steps, in place of the method's own number.")
+_seed = training("N", "Of all random draws (default 0).")
+_horizon = setting("STEPS", "How far ahead to forecast.")
+_window = setting("STEPS", "How many steps the network reads at once.")
+_references = setting("N", "How many series to borrow from.")
+_attributes = setting("NAMES", "Columns of --sensors that relate series.", callback=split)
+_ablation = setting(
+    "NAME", "With retime-paper: temporal-only, content-only, first-order, mean-of-references."
+)
+_without = setting(
+    "NAMES",
+    "Parts to switch off: revin, identification, restart, graph, static, dynamic, fused, gate, "
+    "channel-attention, sampling.",
+    callback=split,
+)
+_FORECASTING = "tpgcn, tpgcn-paper, last-value, seasonal, historical-average, autoregression"
+_BORROWING = "retime-paper, known-mean, reference-mean, shifted-mean"
+
+
+@dataclass
+class Kriging:
+    estimator: ClassVar[str] = "Kriger"
+
+    method: A[Text, _method("kits-paper, kriging, idw, nearest, edge-mean, mean")] = None
+    covariates: A[Texts, setting("NAMES", "Columns of sensors and places.", callback=split)] = None
+    window: A[Count, _window] = None
+    unobserved: A[Number, setting("SHARE", "Of nodes, in increment training (0.5).")] = None
+    increment: A[Switch, _part("increment", "Virtual nodes, or decrement training.")] = None
+    stgc: A[Switch, _part("stgc", "Convolution over neighbouring steps.")] = None
+    rff: A[Switch, _part("rff", "Reference-based feature fusion.")] = None
+    ncr: A[Switch, _part("ncr", "Node-aware cycle regulation.")] = None
+    batch_size: A[Count, training("N", "Windows per step.")] = None
+    learning_rate: A[Number, training("RATE", "Of Adam, at its peak.")] = None
+    steps: A[Count, _steps] = None
+    seed: A[Count, _seed] = None
+
+
+@dataclass
+class Forecasting:
+    estimator: ClassVar[str] = "Forecaster"
+
+    horizon: A[Count, _horizon] = None
+    method: A[Text, _method(_FORECASTING)] = None
+    window: A[Count, _window] = None
+    single_step: A[Switch, setting(None, "Forecast only the last step.", "--single-step")] = None
+    covariates: A[Texts, setting("NAMES", "Input channels (default: all).", callback=split)] = None
+    without: A[Texts, _without] = None
+    validation: A[Number, training("SHARE", "Of the rows, to validate on (0.125).")] = None
+    steps: A[Count, _steps] = None
+    seed: A[Count, _seed] = None
+
+
+@dataclass
+class ColdStarting:
+    estimator: ClassVar[str] = "ColdStart"
+
+    horizon: A[Count, _horizon] = None
+    method: A[Text, _method(_BORROWING)] = None
+    period: A[Count, setting("STEPS", "The season, in place of the inferred one.")] = None
+    context: A[Count, setting("STEPS", "How much of a new series' history is read.")] = None
+    references: A[Count, _references] = None
+    attributes: A[Texts, _attributes] = None
+    ablation: A[Text, _ablation] = None
+    steps: A[Count, _steps] = None
+    seed: A[Count, _seed] = None
+
+
+@dataclass
+class Imputing:
+    estimator: ClassVar[str] = "Imputer"
+
+    method: A[Text, _method(f"{_BORROWING}, linear, regression")] = None
+    window: A[Count, _window] = None
+    references: A[Count, _references] = None
+    attributes: A[Texts, _attributes] = None
+    ablation: A[Text, _ablation] = None
+    steps: A[Count, _steps] = None
+    seed: A[Count, _seed] = None
+
+
+Settings = Kriging | Forecasting | ColdStarting | Imputing

@@ -1,0 +1,88 @@
+import dataclasses
+import inspect
+import subprocess
+import sys
+import typing
+
+import pytest
+
+import stgraph as sg
+from stgraph.cli import options
+from stgraph.cli.messages import as_flags
+
+
+def imported_by(*arguments):
+    code = (
+        "import sys; from stgraph.cli import main; status = main(sys.argv[1:]); "
+        "print(*{'torch', 'pandas', 'numpy', 'matplotlib'} & set(sys.modules), file=sys.stderr)"
+        "; sys.exit(status)"
+    )
+    ran = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, check=True)
+    return set(ran.stderr.decode().split())
+
+
+def test_help_loads_no_heavy_library():
+    assert imported_by("--help") == imported_by("evaluate", "krige", "--help") == set()
+
+
+def test_check_loads_no_torch(tmp_path):
+    (tmp_path / "r.csv").write_text("time,A\n1,1\n2,5\n3,2\n")
+    assert imported_by("check", tmp_path / "r.csv") == {"pandas", "numpy"}
+
+
+def test_version_info_and_a_bare_call(stgraph):
+    assert stgraph("--version").out == f"stgraph {sg.__version__}\n"
+    assert "instruction set" in stgraph("info").out
+    assert "coldstart" in stgraph("").out
+
+
+def test_every_reader_keyword_is_a_flag():
+    flags = {f.name for group in (options.Files, options.Layout) for f in dataclasses.fields(group)}
+    assert flags == set(inspect.signature(sg.read).parameters)
+
+
+@pytest.mark.parametrize("group", typing.get_args(options.Settings))
+def test_every_estimator_option_is_a_flag_and_every_method_is_listed(group):
+    estimator = getattr(sg, group.estimator)
+    flags = {f.name for each in (group, options.Fitting) for f in dataclasses.fields(each)}
+    assert flags - {"model", "save"} == {f.name for f in dataclasses.fields(estimator)} - {
+        "verbose"
+    }
+    listed = group.__annotations__["method"].__metadata__[0].help.rstrip(".").split(", ")
+    assert set(listed) == set(estimator.methods)
+
+
+@pytest.mark.parametrize(
+    ("python", "shell"),
+    [
+        ("max_time must be positive", "--max-time must be positive"),
+        ("horizon must be a whole number", "--horizon must be a whole number"),
+        ("give duplicates='mean'.", "give --duplicates mean."),
+        ("give missing=-999.9", "give --missing -999.9"),
+        ("give where={'unit': 'ppm'}", "give --where unit=ppm"),
+        ("give id_column=['State Code', 'Site']", "give --id-column 'State Code,Site'"),
+        ("try undirected=True or rff=False", "try --undirected or --no-rff"),
+        ("hold more out with test=", "hold more out with --test"),
+        ("sensors with no readings: 'max_time', 'a level=3'", None),
+        ("level.csv: no column named x=1", None),
+    ],
+)
+def test_messages_name_flags_and_leave_the_users_text(python, shell):
+    assert as_flags(python) == (shell or python)
+
+
+def test_layout_flags_reach_the_reader(stgraph, folder):
+    rows = [f"1,{s},2024-01-01,0{h}:00,{p},{v}" for s in "ab" for h in range(4) for p, v in
+            [("no2", -999 if h == 1 else h), ("o3", 50)]]  # fmt: skip
+    (folder / "l.csv").write_text("\n".join(["St,Site,Day,Clock,What,Level", *rows]))
+    shown = stgraph(
+        "check l.csv --id-column St,Site --time-column Day --time-column Clock "
+        "--where What=no2 --value-column Level --missing -999,-99 --per-sensor"
+    ).out
+    assert "'1-a'" in shown and "0 to 3" in shown and "25.0%" in shown
+
+
+def test_check_suggests_a_flag_for_what_is_suspect(stgraph, folder):
+    (folder / "l.csv").write_text("time,A\n" + "".join(f"{t},{t % 7 or -999}\n" for t in range(60)))
+    assert "--missing -999" in stgraph("check l.csv").out
+    assert "Nothing looks suspect" in stgraph("check l.csv --missing -999").out
