@@ -15,13 +15,18 @@ _HOMES = {
     "InputError": "stgraph.errors",
     "Kriger": "stgraph.tasks.kriger",
     "SensorData": "stgraph.data.sensor_data",
-    "backend": "stgraph.ops",
+    "backend": "stgraph.native",
+    "Grid": "stgraph.io.grid",
+    "krige_raster": "stgraph.tasks.raster",
+    "simulate_network": "stgraph.data.simulate",
+    "write": "stgraph.io.write",
+    "write_report": "stgraph.report",
     "evaluate": "stgraph.tasks.evaluation",
     "load": "stgraph.tasks.base",
     "read": "stgraph.io",
     "read_places": "stgraph.io",
 }
-_SUBMODULES = ("models", "nn", "ops", "reference")
+_SUBMODULES = ("models", "nn", "ops", "plot", "reference")
 
 __all__ = [*_HOMES, *_SUBMODULES]
 

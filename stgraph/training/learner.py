@@ -39,12 +39,11 @@ class Learner:
         self.kept = copy.deepcopy(model) if schedule.average else model
         self._weights: list[Tensor] = list(model.parameters())
         self._averages: list[Tensor] = list(self.kept.parameters())
-        self._optimizer = torch.optim.AdamW(
-            self._weights, weight_decay=schedule.weight_decay, fused=True
-        )
+        self._optimizer = schedule.optimizer(model, schedule.weight_decay)
 
     def step(self, batch: Any, index: int, progress: float) -> None:
-        self._optimizer.param_groups[0]["lr"] = self._schedule.rate(progress)
+        for group in self._optimizer.param_groups:
+            group["lr"] = self._schedule.rate(progress)
         self._optimizer.zero_grad()
         self._objective(batch).backward()
         nn.utils.clip_grad_norm_(self._weights, self._schedule.clip, foreach=True)

@@ -51,9 +51,12 @@ def full_precision() -> Iterator[None]:
         for backend in backends:
             backend.fp32_precision = "ieee"
         device = "cuda" if torch.cuda.is_initialized() else "cpu"
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            with torch.autocast(device, enabled=False):
-                yield
+        with (
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast(device, enabled=False),
+        ):
+            yield
     finally:
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision

@@ -1,12 +1,19 @@
 """How long and how fast a network trains."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from torch import nn, optim
+
+
+def adamw(model: nn.Module, weight_decay: float) -> optim.Optimizer:
+    return optim.AdamW(model.parameters(), weight_decay=weight_decay, fused=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """AdamW with linear warm-up and cosine decay.
+    """An optimiser with linear warm-up and cosine decay.
 
     Attributes:
         steps: Optimiser steps, unless time or patience runs out first.
@@ -17,6 +24,7 @@ class Schedule:
             kept; 0 for none.
         rounds: How often to validate and checkpoint, evenly spread.
         patience: Stop after this many rounds without a better score.
+        optimizer: Builds the optimiser from the model and the weight decay.
     """
 
     steps: int
@@ -28,6 +36,7 @@ class Schedule:
     average: float = 0.0
     rounds: int = 10
     patience: int | None = None
+    optimizer: Callable[[nn.Module, float], optim.Optimizer] = adamw
 
     def rate(self, progress: float) -> float:
         """The learning rate when the share `progress` of training is done."""

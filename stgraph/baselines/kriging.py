@@ -1,0 +1,73 @@
+"""Kriging of many time steps from one matrix inverse.
+
+With Q the inverse of the kriging matrix, dropping the sensors M leaves the inverse
+`Q - Q[:, M] Q[M, M]⁻¹ Q[M, :]`. So a step with gaps costs one solve of the size of its gaps.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stgraph.baselines.layout import Layout, Sites, cells, neighbourhoods, spans
+from stgraph.baselines.variogram import Variogram
+
+_CHUNK = 1 << 20  # numbers in a temporary array
+
+
+def _inverse(sensors: Sites, variogram: Variogram) -> np.ndarray:
+    matrix = np.pad(variogram.among(sensors) / variogram.sill, (0, 1), constant_values=1.0)
+    matrix[-1, -1] = 0
+    return np.linalg.inv(matrix)
+
+
+def _gaps(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield rows `[R]` that each miss the same number m of sensors, and those `[R, m]`."""
+    counts, sensors = missing.sum(1), missing.shape[1]
+    for count in np.unique(counts[(counts > 0) & (counts < sensors)]):
+        rows = np.flatnonzero(counts == count)
+        for span in spans(len(rows), _CHUNK // (count * sensors)):
+            yield rows[span], missing[rows[span]].nonzero()[1].reshape(-1, count)
+
+
+def _coefficients(values: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    """`[T, n + 1]`: the weight of each sensor's covariance, then the level; NaN with no reading."""
+    missing = np.isnan(values)
+    # Taking a level out first keeps the digits of readings that share a large offset.
+    level = np.fmax.reduce(values, axis=1, keepdims=True)
+    result = np.where(missing, 0.0, values - level) @ inverse[:-1]
+    for rows, gone in _gaps(missing):
+        block = inverse[gone[:, :, None], gone[:, None, :]]
+        shift = np.linalg.solve(block, result[rows[:, None], gone][..., None])[..., 0]
+        scattered = np.zeros((len(rows), len(inverse)))
+        np.put_along_axis(scattered, gone, shift, axis=1)
+        result[rows] -= scattered @ inverse
+    result[:, -1:] += level
+    return result
+
+
+def krige(values: np.ndarray, layout: Layout, variogram: Variogram) -> np.ndarray:
+    """Estimates `[T, P]` from readings `[T, N]`; NaN where all sensors in reach are down."""
+    result = np.empty((len(values), len(layout.places)))
+    for places, around in neighbourhoods(layout):
+        sensors = layout.sensors[around]
+        coefficients = _coefficients(values[:, around], _inverse(sensors, variogram))
+        weights, level = coefficients[:, :-1] / variogram.sill, coefficients[:, -1:]
+        for span in spans(len(places), _CHUNK // len(around)):
+            covariance = variogram.covariance(sensors, layout.places[places[span]])
+            result[:, places[span]] = weights @ covariance + level
+    return result
+
+
+def leave_one_out(values: np.ndarray, sensors: Sites, variogram: Variogram) -> np.ndarray:
+    """Each reading as kriged from the others of its step; NaN where it is missing or alone."""
+    result = np.empty(values.shape)
+    for members, around in cells(sensors):
+        local, inverse = values[:, around], _inverse(sensors[around], variogram)
+        missing, own = np.isnan(local), np.searchsorted(around, members)
+        precision = np.tile(inverse[own, own], (len(values), 1))
+        for rows, gone in _gaps(missing):
+            block, cross = inverse[gone[:, :, None], gone[:, None, :]], inverse[:, own][gone]
+            precision[rows] -= np.einsum("rmn,rmn->rn", cross, np.linalg.inv(block) @ cross)
+        precision[missing[:, own] | ((~missing).sum(1, keepdims=True) < 2)] = np.nan
+        result[:, members] = local[:, own] - _coefficients(local, inverse)[:, own] / precision
+    return result

@@ -1,0 +1,88 @@
+"""Estimates `[T, P]` at places as weighted means of readings `[T, N]`, which may hold NaN.
+
+Each gives NaN where no sensor that it draws on has a reading.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stgraph import space
+from stgraph.baselines.layout import Layout, neighbourhoods, spans
+
+_CHUNK = 1 << 20  # numbers in a temporary array
+_KERNEL_CUT = 0.1
+
+
+def weighted_sums(values: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted sum of the readings, and the weight behind it; `weights` is `[P, N]`."""
+    known = ~np.isnan(values)
+    return np.where(known, values, 0.0) @ weights.T, known.astype(np.float64) @ weights.T
+
+
+def _weighted_mean(values: np.ndarray, weights: Any) -> np.ndarray:
+    total, weight = weighted_sums(values, weights)
+    return total / np.where(weight > 0, weight, np.nan)
+
+
+def network_mean(values: np.ndarray) -> np.ndarray:
+    """`[T, 1]`: the mean of each step's readings."""
+    return _weighted_mean(values, np.ones((1, values.shape[1])))
+
+
+def dispersion(values: np.ndarray) -> np.ndarray:
+    """`[T, 1]`: the standard deviation of each step's readings."""
+    return np.sqrt(network_mean(np.square(values - network_mean(values))))
+
+
+def _by_distance(
+    values: np.ndarray, layout: Layout, kernel: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    result = np.empty((len(values), len(layout.places)))
+    for places, around in neighbourhoods(layout):
+        local, sensors = values[:, around], layout.sensors[around]
+        for span in spans(len(places), _CHUNK // len(around)):
+            points = layout.places.points[places[span]]
+            distance = space.distances(points, sensors.points, sensors.geographic)
+            result[:, places[span]] = _weighted_mean(local, kernel(distance))
+    return result
+
+
+def inverse_distance(values: np.ndarray, layout: Layout) -> np.ndarray:
+    """Weights 1 / d². Sensors at the place itself share all the weight while they work."""
+    return _by_distance(values, layout, lambda distance: np.maximum(distance, 1e-30) ** -2.0)
+
+
+def edge_mean(values: np.ndarray, layout: Layout, width: float) -> np.ndarray:
+    """Weights from the edges, in both directions; without edges, `exp(-(d / width)²)` from 0.1."""
+    if layout.edges is not None:
+        return _weighted_mean(values, layout.links()[len(layout.sensors) :])
+
+    def kernel(distance: np.ndarray) -> np.ndarray:
+        weight = np.exp(-np.square(distance / width))
+        return weight * (weight >= _KERNEL_CUT)
+
+    return _by_distance(values, layout, kernel)
+
+
+def nearest_working(values: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """The reading of the nearest sensor that has one, and the distance to it."""
+    distance, index = layout.sensors.nearest(layout.places, 1)
+    reading, reach = values[:, index[:, 0]], np.tile(distance.T, (len(values), 1))
+    missing = np.isnan(reading)
+    reach[missing] = np.inf
+    row, place = np.nonzero(missing & ~np.isnan(values).all(1, keepdims=True))
+    tried = 1
+    while len(row):
+        asked, slot = np.unique(place, return_inverse=True)
+        distance, index = layout.sensors.nearest(layout.places[asked], 4 * tried)
+        # From rank 0 again: sensors at equal distances may be listed in another order now.
+        for rank in range(index.shape[1]):
+            found = values[row, index[slot, rank]]
+            works = ~np.isnan(found)
+            reading[row[works], place[works]] = found[works]
+            reach[row[works], place[works]] = distance[slot[works], rank]
+            row, place, slot = row[~works], place[~works], slot[~works]
+        tried *= 4
+    return reading, reach
