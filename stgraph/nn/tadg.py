@@ -182,9 +182,11 @@ class TADG(nn.Module):
         return tadg_edges(query, key, units, ranks, self.tau, prior=prior, sample=sample)
 
     def _scores(self, x: Tensor) -> list[LowRank]:
-        embedding = x if self.embedding is None else self.embedding[None]
-        summary = x if self.summary is None else self.summary(x.mT)
         scores = []
+        if self.embedding is not None:
+            embedding = self.embedding[None]
+        if self.summary is not None:
+            summary = self.summary(x.mT)
         if self.static is not None:
             scores.append(self.static(embedding, embedding))
         if self.dynamic is not None:

@@ -15,10 +15,12 @@ __all__ = [
     "cosine_align",
     "cosine_fuse",
     "gumbel_sigmoid",
+    "gumbel_sigmoid",
     "rwr",
     "rwr_attached",
     "rwr_attached_topk",
     "rwr_topk",
+    "tadg_edges",
     "tadg_edges",
     "virtual_edges",
 ]

@@ -54,13 +54,14 @@ def literal_transition(adjacency):
 
 def test_training_graph_and_gradients_follow_the_equations():
     layer, x = make()
-    inputs = [x.requires_grad_(), *layer.parameters()]
+    prior = torch.randn(NODES, NODES, dtype=torch.float64)
+    inputs = [x.requires_grad_(), prior.requires_grad_(), *layer.parameters()]
     torch.manual_seed(1)
-    ours = layer(x)
+    ours = layer(x, prior)
 
     torch.manual_seed(1)
     u = uniform(ours.numel(), torch.randint(2**62, ())).double().view_as(ours)
-    soft = torch.sigmoid((literal_logits(layer, x) + u.log() - (1 - u).log()) / 0.5)
+    soft = torch.sigmoid((literal_logits(layer, x) + prior + u.log() - (1 - u).log()) / 0.5)
     literal = literal_transition((soft > 0.5).double() + soft - soft.detach())
 
     torch.testing.assert_close(ours, literal)

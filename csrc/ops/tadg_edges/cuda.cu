@@ -10,10 +10,16 @@ namespace {
 
 constexpr int kSide = 16, kThreads = kSide * kSide, kWarps = kThreads / kWarp;
 constexpr int kTile = 4 * kSide;
-constexpr int kStride = kSide + 1;  // packs per row of shared memory; odd, against bank conflicts
+constexpr int kStride = kSide + 1;  // Fours per row of shared memory; odd, against bank conflicts
+
+// Unlike Pack<double, 4>, it asks no more alignment than dynamic shared memory has.
+template <class A>
+struct alignas(16) Four {
+  A values[4];
+};
 
 template <class A>
-using SharedRow = Pack<A, 4>[kStride];
+using SharedRow = Four<A>[kStride];
 
 template <class A>
 struct SharedFactors {
@@ -59,7 +65,7 @@ struct Tile {
   // Loads the factors from `begin` on, with zeros from `end` on and past the last node. Synchronises.
   __device__ __forceinline__ void stage(SharedFactors<A>& shared, int64_t begin, int64_t end) const {
     const auto four_nodes = [&](const A* factors, int64_t node) {
-      Pack<A, 4> pack;
+      Four<A> pack;
       STG_UNROLL
       for (int i = 0; i < 4; ++i) {
         pack.values[i] = begin + x < end && node + i < nodes ? factors[(node + i) * rank + begin + x] : 0;
