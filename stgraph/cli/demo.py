@@ -17,10 +17,9 @@ def write_examples(folder: Path) -> None:
     """Write the simulated readings.csv, sensors.csv and places.csv, but over no other content."""
     import pandas as pd
 
-    from stgraph.data.simulate import simulate_network
     from stgraph.io.atomic import atomic_path
 
-    data, places = simulate_network()
+    data, places = sg.simulate_network()
     tables = {
         "readings.csv": pd.DataFrame(data.values[..., 0], data.times, list(data.ids)),
         "sensors.csv": data.sensors,
@@ -39,10 +38,8 @@ def demo(
     folder: Annotated[Path, typer.Option(help="Where the files go.")] = Path("stgraph-demo"),
 ) -> None:
     """Krige a simulated sensor network, and leave its files as examples."""
-    from stgraph import plot
     from stgraph.data.simulate import terrain
     from stgraph.io.atomic import atomic_path
-    from stgraph.io.grid import Grid
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -59,9 +56,9 @@ def demo(
     evaluation = sg.evaluate(model, data, hidden=0.25)
     print(f"\n{evaluation}\n")
 
-    grid = Grid.around(data, covariates={"elevation": terrain})
+    grid = sg.Grid.around(data, covariates={"elevation": terrain})
     places, picture = folder / "places.csv", folder / "map.png"
-    figure = plot.maps(evaluation.model, data, at=places, grid=grid, time=_MAP_TIME)
+    figure = sg.plot.maps(evaluation.model, data, at=places, grid=grid, time=_MAP_TIME)
     figure.axes[0].set_title(f"Simulated temperature (°C) at {_MAP_TIME}", loc="left", size=10)
     with atomic_path(picture) as scratch:
         figure.savefig(scratch, dpi=130, bbox_inches="tight")

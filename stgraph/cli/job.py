@@ -15,8 +15,9 @@ from stgraph.cli.options import Files, Fitting, Layout, Settings, reader_options
 from stgraph.cli.paths import Output, check_outputs
 from stgraph.errors import InputError
 from stgraph.io import input_paths, summarize
-from stgraph.io.write import TABLE_SUFFIXES, write
+from stgraph.io.write import TABLE_SUFFIXES
 from stgraph.tasks.intervals import check_level
+from stgraph.training.run import pick_device
 
 _SUFFIXES = {"report": (".html", ".htm"), "save": (), "checkpoint": ()}
 
@@ -62,6 +63,7 @@ class Job:
         )
         self.data = sg.read(**reader_options(files, layout))
         self.model = self._load(settings) if fitting.model else self._build(settings)
+        pick_device(fitting.device)
         self.model._check_options()
 
     def _pick_checkpoint(self, outputs: list[Path]) -> Path | None:
@@ -135,7 +137,7 @@ class Job:
         if not leads():
             return
         for path, table in tables.items():
-            write(table, path, **options)
+            sg.write(table, path, **options)
             counts = table["flag"].value_counts().items() if "flag" in table else ()
             flagged = "".join(f", {count:,} flagged {word}" for word, count in counts if word)
             say(f"Wrote {path}: {len(table):,} rows{flagged}")
@@ -149,9 +151,7 @@ class Job:
             more = f" and {len(self._names) - 1} more" if len(self._names) > 1 else ""
             contents.update(self._level, evaluation=evaluation, source=self._names[0] + more)
             if leads():
-                from stgraph.report import write_report  # matplotlib is slow to import
-
-                write_report(self._report, self.model, self.data, **contents)
+                sg.write_report(self._report, self.model, self.data, **contents)
             say(f"Wrote {self._report}")
         if interrupted:
             if self._checkpoint and self._checkpoint.exists():

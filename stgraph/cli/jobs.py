@@ -51,6 +51,7 @@ def krige(
     from stgraph.io.crs import lon_lat
     from stgraph.io.raster import RASTER_SUFFIXES
     from stgraph.io.write import PLACE_SUFFIXES
+    from stgraph.tasks.raster import table_at
 
     outputs, formats = {"out": out, "report": report}, RASTER_SUFFIXES if grid else PLACE_SUFFIXES
     job = Job(files, layout, settings, fitting, outputs, level=level, formats=formats, inputs=[at])
@@ -61,26 +62,25 @@ def krige(
     if at:
         text = {k: v for k, v in given(layout).items() if k in ("decimal", "encoding")}
         places = sg.read_places(at, **text)
-        job.model.check_places(job.data, places)
+        job.model.check_places(job.data, places, rows=rows)
         if geojson:
             lon_lat(places, crs)
     job.fit()
     result = None
     if out:
-        result = job.model.predict(job.data, at=places, level=level, rows=rows)
+        result = table_at(job.model, job.data, places, level, rows)
         job.write({out: result}, places=places, crs=crs)
     job.finish(result=result, at=places)
 
 
 def _krige_grid(job: "Job", out: Path, cell: str, crs: str | None, **options: Any) -> None:
-    from stgraph.io.grid import Grid
-    from stgraph.tasks.raster import krige_raster, plan_raster
+    from stgraph.tasks.raster import plan_raster
 
-    grid = Grid.around(job.data, cell, crs=crs)
+    grid = sg.Grid.around(job.data, cell, crs=crs)
     rows = plan_raster(job.model, job.data, grid, out, **options)
     job.fit()
     if leads():
-        share = krige_raster(job.model, job.data, grid, out, **options)
+        share = sg.krige_raster(job.model, job.data, grid, out, **options)
         cells = f"{grid.width:,} x {grid.height:,} cells"
         say(f"Wrote {out}: {cells} at {rows.stop - rows.start:,} times")
         if share:
@@ -108,7 +108,10 @@ def forecast(
     outputs = {"out": out, "graph_out": graph_out, "restart_out": restart_out, "report": report}
     job = Job(files, layout, settings, fitting, outputs, level=level)
     network = job.model.method == "default" or job.model.method.startswith("tpgcn")
-    _needs("a method with a network", network, graph_out=graph_out, restart_out=restart_out)
+    parts = set(job.model.parts).difference(job.model.without) if network else set()
+    _needs("a network that learns a graph", "graph" in parts, graph_out=graph_out)
+    restarts = {"restart", "identification"} <= parts
+    _needs("a network that learns restart weights", restarts, restart_out=restart_out)
     job.fit()
     tables = {out: job.model.predict(job.data, level=level)} if out else {}
     if graph_out:

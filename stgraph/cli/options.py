@@ -122,6 +122,7 @@ _without = setting(
     "channel-attention, sampling.",
     callback=split,
 )
+_KRIGING = "kits-paper, kriging, universal-kriging, idw, nearest, edge-mean, mean"
 _FORECASTING = "tpgcn, tpgcn-paper, last-value, seasonal, historical-average, autoregression"
 _BORROWING = "retime-paper, known-mean, reference-mean, shifted-mean"
 
@@ -130,14 +131,14 @@ _BORROWING = "retime-paper, known-mean, reference-mean, shifted-mean"
 class Kriging:
     estimator: ClassVar[str] = "Kriger"
 
-    method: A[Text, _method("kits-paper, kriging, idw, nearest, edge-mean, mean")] = None
+    method: A[Text, _method(_KRIGING)] = None
     covariates: A[Texts, setting("NAMES", "Columns of sensors and places.", callback=split)] = None
-    window: A[Count, _window] = None
-    unobserved: A[Number, setting("SHARE", "Of nodes, in increment training (0.5).")] = None
-    increment: A[Switch, _part("increment", "Virtual nodes, or decrement training.")] = None
-    stgc: A[Switch, _part("stgc", "Convolution over neighbouring steps.")] = None
-    rff: A[Switch, _part("rff", "Reference-based feature fusion.")] = None
-    ncr: A[Switch, _part("ncr", "Node-aware cycle regulation.")] = None
+    window: A[Count, setting("STEPS", "kits-paper: the training window.")] = None
+    unobserved: A[Number, setting("SHARE", "kits-paper: places among all nodes.")] = None
+    increment: A[Switch, _part("increment", "kits-paper: virtual nodes.")] = None
+    stgc: A[Switch, _part("stgc", "kits-paper: temporal context.")] = None
+    rff: A[Switch, _part("rff", "kits-paper: feature fusion.")] = None
+    ncr: A[Switch, _part("ncr", "kits-paper: the second pass.")] = None
     batch_size: A[Count, training("N", "Windows per step.")] = None
     learning_rate: A[Number, training("RATE", "Of Adam, at its peak.")] = None
     steps: A[Count, _steps] = None

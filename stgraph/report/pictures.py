@@ -12,11 +12,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from stgraph import plot
-from stgraph.data.geometry import coordinate_columns
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
 from stgraph.io import read_places
 from stgraph.plot.series import STEPS_SHOWN
+from stgraph.tasks.raster import table_at
 
 _Figures = Iterator[tuple[Figure, str]]
 _MOST_GRAPH_NODES = 1000
@@ -73,15 +73,13 @@ def _krige(
     places = None if at is None else read_places(at)
     times = data.times if result is None else pd.Index(result["time"].iloc[[0, -1]])
     stop = int(data.times.searchsorted(times[-1], side="right"))
-    if coordinate_columns(data.sensors):
-        marked = places if coordinate_columns(places) else None
-        time = None if stop == len(data.times) else times[-1]
-        caption = "The estimate at one time" + ("." if level is None else ", and how sure it is.")
-        figure = plot.maps(model, data, at=marked, time=time, level=level)
-        yield figure, f"{caption} Hollow sensors have no reading; blank areas have no estimate."
+    time = None if stop == len(data.times) else times[-1]
+    caption = "Colours are on one scale for sensors and estimates. What is left blank has no "
+    caption += "reading at that time, or is out of the sensors' reach."
+    yield plot.maps(model, data, at=places, time=time, level=level), caption
     if places is not None:
         rows = slice(max(stop - STEPS_SHOWN, int(data.times.searchsorted(times[0]))), stop)
-        table = _predicted(model, data, result, level, at=places, rows=rows)
+        table = table_at(model, data, places, level, rows)
         yield plot.estimates(table), f"The latest estimates{_some(len(places))}.{_band(level)}"
 
 
