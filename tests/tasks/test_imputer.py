@@ -1,0 +1,172 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import stgraph as sg
+from stgraph.data.simulate import simulate_network
+from stgraph.tasks.retrieval.gaps import GapLessons
+
+
+def grid(table, data, column="estimate"):
+    return table.pivot(index="time", columns="sensor", values=column)[list(data.ids)].to_numpy()
+
+
+def punch(data, *cells):
+    values = data.values.copy()
+    for cell in cells:
+        values[cell] = np.nan
+    return data.with_values(values)
+
+
+def quick(**options):
+    return sg.Imputer(**{"steps": 3, "verbose": False, **options})
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return simulate_network(20, 240, gaps=False)[0]
+
+
+@pytest.fixture(scope="module")
+def gappy(whole):
+    return punch(whole, np.s_[50:53, 0], np.s_[100:170, 1], np.s_[::9, 2], np.s_[200])
+
+
+@pytest.fixture(scope="module")
+def model(gappy):
+    return quick(steps=80).fit(gappy)
+
+
+def test_short_and_long_gaps_are_filled_better_than_by_lines(whole, gappy, model):
+    filled = model.predict(gappy, level=90)
+    errors = np.abs(grid(filled, gappy) - whole.values[..., 0])
+    lines = grid(quick(method="linear").fit(gappy).predict(gappy), gappy)
+    line_errors = np.abs(lines - whole.values[..., 0])
+    assert errors[100:170, 1].mean() < line_errors[100:170, 1].mean() / 3
+    assert errors[::9, 2].mean() < 1.2 * line_errors[::9, 2].mean()
+    assert errors[200].mean() < 1
+    width = grid(filled, gappy, "upper") - grid(filled, gappy, "lower")
+    assert np.array_equal(width > 0, ~gappy.mask[..., 0])
+    assert model.validation_[model.chosen_] == min(model.validation_.values())
+
+
+def test_linear_interpolation_spans_gaps_longer_than_the_window(gappy):
+    filled = quick(method="linear", window=8).fit(gappy).predict(gappy)
+    expected = pd.DataFrame(gappy.values[..., 0]).interpolate(limit_direction="both")
+    np.testing.assert_allclose(grid(filled, gappy), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", sg.Imputer.methods)
+def test_observed_cells_come_back_unchanged_and_estimates_are_flagged(whole, method):
+    values = whole.values[:50, :5] + 1000
+    values[:, 4] = 1234.5
+    data = punch(
+        whole.slice(0, 50).select(whole.ids[:5]).with_values(values), (0, 0), (49, 1), (9, 4)
+    )
+    filled = quick(method=method).fit(data).predict(data)
+    estimate, observed = grid(filled, data), data.mask[..., 0]
+    assert estimate.shape == (50, 5)
+    assert np.array_equal(estimate[observed], values[..., 0][observed])
+    assert np.array_equal(grid(filled, data, "flag") == "", observed)
+    assert ((estimate > 800) & (estimate < 1400)).all()
+    if method == "default":
+        np.testing.assert_allclose(estimate, values[..., 0], atol=3)
+
+
+@pytest.mark.parametrize(("rows", "sensors"), [(1, 3), (5, 3), (60, 1)])
+def test_tiny_data_get_an_answer(whole, rows, sensors):
+    data = punch(whole.slice(0, rows).select(whole.ids[:sensors]), (rows // 2, 0))
+    filled = quick().fit(data).predict(data)
+    assert len(filled) == rows * sensors and np.isfinite(filled["estimate"]).all()
+    assert (filled["flag"] != "").sum() == 1
+
+
+def test_a_long_outage_of_every_sensor_is_a_flagged_fallback(whole, model):
+    data = punch(whole, np.s_[60:160])
+    filled = model.predict(data)
+    assert set(grid(filled, data, "flag")[100]) == {"fallback"}
+    assert set(grid(filled, data, "flag")[60]) == {"estimated"}
+    line = pd.DataFrame(data.values[..., 0]).interpolate().to_numpy()
+    np.testing.assert_allclose(grid(filled, data)[100], line[100], atol=1e-4)
+
+
+def test_references_name_the_series_and_dates(whole, model):
+    references = model.references(punch(whole, np.s_[50:53, 0]))
+    assert set(references["sensor"]) == {"S01"} and "S01" not in set(references["reference"])
+    assert references["score"].sum() == pytest.approx(1)
+    assert (references["start"] <= whole.times[50]).all()
+    assert (references["end"] >= whole.times[52]).all()
+    assert model.references(whole).empty and (model.predict(whole)["flag"] == "").all()
+
+
+def test_without_a_graph_series_are_related_by_their_readings(whole, gappy, model):
+    filled = model.predict(replace(gappy, sensors=None))
+    assert np.abs(grid(filled, gappy) - whole.values[..., 0])[100:170, 1].mean() < 1
+
+
+def test_column_order_and_saving_change_nothing(gappy, model, tmp_path):
+    model.save(tmp_path / "model.stg")
+    again = sg.load(tmp_path / "model.stg").predict(gappy.select(gappy.ids[::-1]), level=90)
+    first = model.predict(gappy, level=90)
+    for column in ("estimate", "upper"):
+        np.testing.assert_allclose(
+            grid(again, gappy, column), grid(first, gappy, column), atol=1e-4
+        )
+
+
+def test_counts_stay_non_negative_but_a_summer_model_can_freeze(whole):
+    rng = np.random.default_rng(0)
+    counts = punch(whole.with_values(rng.poisson(0.2, whole.values.shape)), np.s_[20:40, :3])
+    assert quick().fit(counts).predict(counts, level=90)[["estimate", "lower"]].min(axis=None) == 0
+    summer, winter = (whole.with_values(whole.values + shift) for shift in (20, -40))
+    filled = quick().fit(summer).predict(punch(winter, np.s_[20:40, 0]))
+    np.testing.assert_allclose(grid(filled, winter), winter.values[..., 0], atol=2)
+
+
+def test_several_variables_each_keep_their_own_gaps(whole):
+    values = np.concatenate([whole.values, 500 - 10 * whole.values], 2)
+    both = replace(whole, values=values, channels=("temperature", "load"))
+    data = punch(both, np.s_[30:40, 0, 0], np.s_[70:80, 1, 1])
+    filled = quick().fit(data).predict(data)
+    for index, (name, tolerance) in enumerate([("temperature", 2), ("load", 20)]):
+        part = filled[filled["channel"] == name]
+        assert (part["flag"] == "estimated").sum() == 10
+        np.testing.assert_allclose(grid(part, data), values[..., index], atol=tolerance)
+
+
+def test_hidden_readings_reach_neither_the_fit_nor_the_estimates(whole):
+    hide = np.zeros(whole.values.shape[:2], bool)
+    hide[200:220, :5] = hide[10:20, 7] = True
+    shifted = whole.with_values(whole.values + 1e6 * hide[..., None])
+    first, second = (sg.evaluate(quick(), data, hide=hide) for data in (whole, shifted))
+    assert first.scores.loc["default", "cells"] == 100
+    assert first.model.validation_ == second.model.validation_
+    assert (abs(second.scores["MAE"] - 1e6) <= first.scores["MAE"] + 1e-6).all()
+
+
+def test_training_windows_hold_no_trace_of_the_cells_they_score(gappy, model):
+    database = model._database(gappy)
+    windows = GapLessons(database, database.observed, database.observed).draw(
+        200, np.random.default_rng(0)
+    )
+    batch = database.batch(windows)
+    scored = ~batch.truth.isnan()
+    assert scored.any(-1).float().mean() > 0.9
+    assert batch.episode.target[scored].isnan().all()
+    assert batch.episode.regression[windows.new].isnan().all()
+    before, after = batch.episode.outside[..., 0].nan_to_num(torch.inf).unbind(-1)
+    assert ((before < 0) | before.isinf()).all() and (after >= 24).all()
+    assert not (database.choose(windows)[1] == windows.series[:, None]).any()
+
+
+def test_evaluation_scores_gaps_or_new_series(whole):
+    gaps = sg.evaluate(quick(steps=20), whole)
+    assert gaps.scores.loc["default", "MAE"] < gaps.scores.loc["linear", "MAE"]
+    assert 75 < gaps.coverage <= 100
+    new = sg.evaluate(quick(), whole, new=["S03", "S09"], stride=24)
+    assert new.scores.loc["default", "cells"] == 2 * 2 * 19
+    with pytest.raises(sg.InputError, match="hide"):
+        sg.evaluate(quick(), whole, hide=np.zeros(3, bool))
