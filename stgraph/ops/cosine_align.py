@@ -16,7 +16,8 @@ from stgraph.native import (
     runs_cuda,
     use_reference,
 )
-from stgraph.reference import cosine_align as reference
+from stgraph.reference.cosine_align import cosine_align as align_twin
+from stgraph.reference.cosine_align import cosine_fuse as fuse_twin
 
 _forward_kernel = Kernel("cosine_align")
 _backward_kernel = Kernel("cosine_align_backward")
@@ -40,7 +41,7 @@ def cosine_align(
     """
     if use_reference(z):
         _check(z, observed, candidates)
-        return reference.cosine_align(z, observed, candidates=candidates)
+        return align_twin(z, observed, candidates=candidates)
     return _align(z, observed, candidates, False)
 
 
@@ -48,7 +49,7 @@ def cosine_fuse(z: Tensor, observed: Tensor, *, candidates: Tensor | None = None
     """`score * z[index]` of `cosine_align` in one pass: `[..., N, D]`, zeros where index is -1."""
     if use_reference(z):
         _check(z, observed, candidates)
-        return reference.cosine_fuse(z, observed, candidates=candidates)
+        return fuse_twin(z, observed, candidates=candidates)
     return _align(z, observed, candidates, True)[0]
 
 

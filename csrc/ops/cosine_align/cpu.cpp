@@ -149,7 +149,9 @@ class alignas(64) Matcher {
 
  private:
   const NodeList& candidates(int group) const { return lists_[group][true]; }
-  A* chunk(int part) const { return reinterpret_cast<A*>(chunks_.get()) + part * kChunkRows * depth_; }
+  A* chunk(int part) const {
+    return reinterpret_cast<A*>(chunks_.get()) + part * kChunkRows * depth_;
+  }
 
   void sort_nodes(int64_t first) {
     int32_t* ends[2][2];
@@ -279,7 +281,9 @@ class alignas(64) Matcher {
     } else {
       const T* source = z_ + match * channels_;
       T* target = out + node * channels_;
-      for_each_span<A>(channels_, [&](auto span) { span.write(target, score * span.read(source)); });
+      for_each_span<A>(channels_, [&](auto span) {
+        span.write(target, score * span.read(source));
+      });
     }
   }
 

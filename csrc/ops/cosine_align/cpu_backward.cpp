@@ -72,7 +72,9 @@ class alignas(64) Gatherer {
   STG_INLINE void gather(int64_t node, Vec<A>* sums, T* target) const {
     const int64_t channels = channels_;
     const T* self = z_ + node * channels;
-    const auto sum_at = [&](auto span) -> Vec<A>& { return sums[uint64_t(span.start) / kLanes<A>]; };
+    const auto sum_at = [&](auto span) -> Vec<A>& {
+      return sums[uint64_t(span.start) / kLanes<A>];
+    };
     if (has_match(node)) {
       const Pair<A> pair = pairs_[node];
       const T* match = z_ + index_[node] * channels;

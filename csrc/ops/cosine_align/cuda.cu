@@ -19,7 +19,9 @@ constexpr int kSlab = 8;   // channels in shared memory at a time
 constexpr int kKinds = 4;  // of node: 2 * observed + candidate
 constexpr int32_t kNobody = INT32_MAX;
 
-STG_HD int64_t depth_of(const CosineAlignArgs& args) { return ceil_div(args.channels, kSlab) * kSlab; }
+STG_HD int64_t depth_of(const CosineAlignArgs& args) {
+  return ceil_div(args.channels, kSlab) * kSlab;
+}
 
 // The best offer to each node, as integers that grow with the cosine and then fall with the node.
 // A float and a node fit one key. A double takes two, and so a second round of offers.
@@ -138,15 +140,15 @@ struct Tile {
                                            Places rows, Places columns) {
     const int side = threadIdx.x / 128, line = threadIdx.x % 128 / 2, half = threadIdx.x % 2;
     const Places places = side ? columns : rows;
-    const A* sources[kRuns];
+    const Quad* sources[kRuns];
     Quad ahead[kRuns];
     __syncthreads();  // the last tile's offers have read shared.nodes
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       const int32_t place = places[64 * run + line];
-      sources[run] = units + place * depth + 4 * half;
+      sources[run] = reinterpret_cast<const Quad*>(units + place * depth) + half;
       if (half == 0) shared.nodes[side][64 * run + line] = order[place];
-      if (depth > 0) ahead[run] = *reinterpret_cast<const Quad*>(sources[run]);
+      if (depth > 0) ahead[run] = *sources[run];
     }
     for (int64_t k = 0; k < depth; k += kSlab) {
       auto& slab = shared.slabs[k / kSlab % 2];
@@ -156,7 +158,7 @@ struct Tile {
         for (int i = 0; i < 4; ++i) {
           slab[side][4 * half + i][16 * run + line / 4].values[line % 4] = ahead[run].values[i];
         }
-        if (k + kSlab < depth) ahead[run] = *reinterpret_cast<const Quad*>(sources[run] + k + kSlab);
+        if (k + kSlab < depth) ahead[run] = sources[run][(k + kSlab) / 4];
       }
       __syncthreads();  // one is enough: the next slab goes to the other stage
 #pragma unroll
@@ -168,7 +170,10 @@ struct Tile {
   __device__ __forceinline__ void accumulate(const Quad* rows, const Quad* columns) {
     Quad a[kRuns], b[kRuns];
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) a[run] = rows[16 * run + y], b[run] = columns[16 * run + x];
+    for (int run = 0; run < kRuns; ++run) {
+      a[run] = rows[16 * run + y];
+      b[run] = columns[16 * run + x];
+    }
 #pragma unroll
     for (int i = 0; i < size; ++i) {
 #pragma unroll
@@ -195,7 +200,8 @@ struct Tile {
       int32_t match = kNobody;
 #pragma unroll
       for (int j = 0; j < size; ++j) {
-        if ((side ? sums[j][i] : sums[i][j]) == top && node(!side, j) < match) match = node(!side, j);
+        const int32_t other = node(!side, j);
+        if ((side ? sums[j][i] : sums[i][j]) == top && other < match) match = other;
       }
       if (match != kNobody) offer(node(side, i), top, match);
     }
@@ -217,7 +223,8 @@ __global__ void __launch_bounds__(kThreads, 2) match_tiles(CosineAlignArgs args,
     };
     // Kinds 0 and 2 only listen. Kind 3 meets kind 1 once, for the sake of both.
     int64_t turn = blockIdx.y;
-    for (int kind = 0; kind < kKinds; kind += kind == 0 ? 2 : 1) {
+    for (int kind = 0; kind < kKinds; ++kind) {
+      if (kind == 1) continue;
       const int other = kind < 2 ? 3 : 1;
       const Places rows{starts[kind], starts[kind + 1]}, columns{starts[other], starts[other + 1]};
       const int32_t across = columns.tiles(kSide);
@@ -249,7 +256,8 @@ __global__ void write_results(CosineAlignArgs args) {
     if constexpr (fuse) {
       const T* z = static_cast<const T*>(args.z) + (row - row % args.nodes) * args.channels;
       for (int64_t c = lane; c < args.channels; c += kTeam) {
-        out[row * args.channels + c] = T(match < 0 ? score : score * A(z[match * args.channels + c]));
+        const A picked = match < 0 ? A(0) : A(z[match * args.channels + c]);
+        out[row * args.channels + c] = T(score * picked);
       }
     } else {
       out[row] = T(score);

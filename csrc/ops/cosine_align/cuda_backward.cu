@@ -55,8 +55,9 @@ __global__ void measure(CosineAlignBackwardArgs args) {
 
 // Calls visit(picker) in every lane of the warp, in ascending order. `index` is the item's.
 template <class Visit>
-__device__ __forceinline__ void for_each_picker(Pickers pickers, const int64_t* index, int64_t nodes,
-                                                int64_t node, int lane, const Visit& visit) {
+__device__ __forceinline__ void for_each_picker(Pickers pickers, const int64_t* index,
+                                                int64_t nodes, int64_t node, int lane,
+                                                const Visit& visit) {
   const int64_t first = nodes - pickers.first_from_end;
   if (pickers.count <= 2) {
     for (int i = 0; i < pickers.count; ++i) visit(i == 0 ? first : pickers.last);
@@ -92,7 +93,9 @@ __global__ void gather(CosineAlignBackwardArgs args) {
       if (has_match(args, row)) {
         const Pair<A> pair = pairs[row];
         const T* match = z + (first + args.index[row]) * channels;
-        for_each_channel([&](int i, int64_t c) { sums[i] = pair.own_gradient(self[i], A(match[c])); });
+        for_each_channel([&](int i, int64_t c) {
+          sums[i] = pair.own_gradient(self[i], A(match[c]));
+        });
       }
       for_each_picker(pickers, args.index + first, args.nodes, node, lane, [&](int64_t picker) {
         const Pair<A> pair = pairs[first + picker];
