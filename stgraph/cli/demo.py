@@ -49,10 +49,11 @@ def demo(
     data = sg.read(folder / "readings.csv", sensors=folder / "sensors.csv")
     print(
         f"These data are simulated: {len(data.ids)} thermometers in hilly country, "
-        f"{len(data.times)} hourly readings each, with gaps.\n",
+        f"{len(data.times)} hourly readings each, with gaps.\n"
+        "Hiding a quarter of them, and estimating those from the rest...",
         flush=True,
     )
-    model = sg.Kriger(covariates=("elevation",), steps=_STEPS, max_time=_MAX_SECONDS)
+    model = sg.Kriger(covariates=("elevation",), steps=_STEPS, max_time=_MAX_SECONDS, verbose=False)
     evaluation = sg.evaluate(model, data, hidden=0.25)
     print(f"\n{evaluation}\n")
 
@@ -63,8 +64,8 @@ def demo(
     with atomic_path(picture) as scratch:
         figure.savefig(scratch, dpi=130, bbox_inches="tight")
     print(
-        f"The map is {picture}. Beside it are readings.csv, sensors.csv and places.csv,\n"
-        "as examples of the format. Try them, and then your own:\n\n"
+        f"The map is {picture}. Beside it are readings.csv, sensors.csv\n"
+        "and places.csv, as examples of the format. Try them, and then your own:\n\n"
         f"  cd {quote(str(folder))}\n"
         "  stgraph krige readings.csv --sensors sensors.csv --at places.csv --out estimates.csv"
     )

@@ -40,6 +40,12 @@ def east_north(table: pd.DataFrame | None, near: float | None = None) -> tuple[n
     return np.column_stack([lon - 360 * np.round((lon - near) / 360), lat]), True
 
 
+def stretch(points: np.ndarray, geographic: bool) -> float:
+    """How many units east are as long as one unit north, at the middle of `points`."""
+    middle = math.radians(points[:, 1].min() + points[:, 1].max()) / 2
+    return 1 / max(math.cos(middle), 0.01) if geographic else 1.0
+
+
 @dataclass(frozen=True)
 class Grid:
     """A north-up raster. Cells are numbered row by row from the north-west corner.
@@ -82,15 +88,14 @@ class Grid:
         )
         system = projection(crs, geographic)
         low, high = points.min(axis=0), points.max(axis=0)
-        # A degree of longitude shrinks towards the poles, so square cells span more of them.
-        stretch = 1 / max(math.cos(math.radians(low[1] + high[1]) / 2), 0.01) if geographic else 1
+        square = np.array([stretch(points, geographic), 1])
         if cell is None:
-            side = float(((high - low) / (stretch, 1)).max()) / 100 or 1e-3
-            size = np.array([stretch, 1]) * side
+            side = float(((high - low) / square).max()) / 100 or 1e-3
+            size = square * side
             low, high = low - 5 * size, high + 5 * size
         else:
             metres = system.linear_units_factor[1] if system else None
-            size = _cell_size(cell, geographic, metres, stretch)
+            size = _cell_size(cell, geographic, metres, square)
         width, height = np.ceil((high - low) / size) + 1
         if width * height > MOST_CELLS:
             raise InputError(
@@ -128,7 +133,7 @@ class Grid:
 
 
 def _cell_size(
-    cell: str | float, geographic: bool, metres_per_unit: float | None, stretch: float
+    cell: str | float, geographic: bool, metres_per_unit: float | None, square: np.ndarray
 ) -> np.ndarray:
     match = re.fullmatch(r"\s*(\d*\.?\d+(?:e[+-]?\d+)?)\s*(m|km|ft|mi|deg|)\s*", str(cell).lower())
     if not match or not 0 < float(match[1]) < math.inf:
@@ -140,10 +145,10 @@ def _cell_size(
         wanted = "km, m or deg, since the sensors have lat,lon" if geographic else "a length"
         raise InputError(f"grid {cell} must be in {wanted}")
     if geographic:
-        return np.array([stretch, 1]) * number * _METRES[unit] / _METRES_PER_DEGREE
+        return square * number * _METRES[unit] / _METRES_PER_DEGREE
     if metres_per_unit is None:
         raise InputError(
             f"grid {cell} needs the units of x,y: add crs=EPSG:32631 or the like, "
             "or give the cell size in those units, as a bare number"
         )
-    return np.array([1.0, 1.0]) * number * _METRES[unit] / metres_per_unit
+    return square * number * _METRES[unit] / metres_per_unit

@@ -11,12 +11,15 @@ from matplotlib.figure import Figure
 from stgraph.data.rows import row_at
 from stgraph.data.sensor_data import SensorData
 from stgraph.io import read_places
-from stgraph.io.grid import Grid, east_north, sites
+from stgraph.io.grid import Grid, east_north, sites, stretch
 from stgraph.plot.style import INK, label, legend_below, map_axes, panels, stamp, styled
 from stgraph.tasks.raster import why_no_raster
 
 if TYPE_CHECKING:
     from stgraph.tasks.kriger import Kriger
+
+
+_MOST_NAMES = 12
 
 
 @styled()
@@ -59,12 +62,12 @@ def maps(
     surface = None if grid is None else layers(grid.places())
     marked = None if places is None else layers(places)
     known = data.values[row, :, 0]
-    titles = [f"{label(data.channels[0])} at {stamp(data.times[row])}"]
+    titles = [f"Estimated {label(data.channels[0])} at {stamp(data.times[row])}"]
     if level is not None and (surface is not None or marked is not None):
-        titles.append(f"Uncertainty: ± half of the {level:g}% interval")
+        titles.append(f"Uncertainty (± for a {level:g}% interval)")
     extent = np.ptp(points, axis=0)
-    shape = np.clip(1.3 * extent[1] / (extent[0] or 1), 0.5, 1.2)
-    figure, axes_list = panels(len(titles), 2, 0.5 + 3.5 * shape)
+    shape = np.clip(stretch(points, geographic) * extent[1] / (extent[0] or 1), 0.5, 1.2)
+    figure, axes_list = panels(len(titles), 2, 0.8 + 4.1 * shape)
     for index, axes in enumerate(axes_list):
         drawn = [layer[index] for layer in (surface, marked) if layer is not None]
         norm = Normalize()
@@ -76,6 +79,8 @@ def maps(
         if places is not None and marked is not None:
             spots = east_north(places, points[:, 0].mean())[0]
             _draw_points(axes, spots, marked[index], "D", "Place", colours)
+            if index == 0 and len(places) <= _MOST_NAMES:
+                _name_points(axes, spots, places.index)
         blank = np.full_like(known, np.nan)
         dots = _draw_points(axes, points, blank if index else known, "o", "Sensor", colours)
         figure.colorbar(dots, cax=axes.inset_axes((1.03, 0, 0.035, 1)))
@@ -92,6 +97,12 @@ def _draw_surface(
     extent = (west, west + grid.width * grid.dx, south, grid.north)
     image = values.reshape(grid.height, grid.width)
     axes.imshow(image, extent=extent, interpolation="bilinear", **colours)
+
+
+def _name_points(axes: Axes, points: np.ndarray, names: pd.Index) -> None:
+    look: Any = {"size": 7, "bbox": {"fc": "white", "alpha": 0.7, "lw": 0, "pad": 1}}
+    for name, (x, y) in zip(names, points, strict=True):
+        axes.annotate(label(name), (x, y), (5, 4), textcoords="offset points", **look)
 
 
 def _draw_points(

@@ -10,10 +10,15 @@ from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from stgraph.io.grid import stretch
+
 INK, GREY, FAINT = "#1f2933", "#66727f", "#e4e8ec"
 BLUE, ORANGE = "#1f63b5", "#d9600f"
 WIDTH = 10.0
 _LONGEST_LABEL = 32
+# For ticks that are years, months, days, hours, minutes and seconds apart.
+_DATES = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"]
+_ROUND_DATES = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
 
 _SETTINGS: Any = {
     # Ids are the user's text: `$` in them must not start a formula.
@@ -76,17 +81,18 @@ def time_axis(axes: Axes, times: pd.Index | pd.Series) -> None:
     axes.grid(axis="y")
     axes.margins(x=0.01)
     if pd.api.types.is_datetime64_any_dtype(times):
-        locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+        locator = dates.AutoDateLocator(minticks=3, maxticks=6)
         axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        formatter = dates.ConciseDateFormatter(locator, formats=_DATES, zero_formats=_ROUND_DATES)
+        formatter.offset_formats = ["", "%Y", "%Y", "%Y", "%d %b %Y", "%d %b %Y %H:%M"]
+        axes.xaxis.set_major_formatter(formatter)
     else:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
 
 
 def map_axes(axes: Axes, points: np.ndarray, geographic: bool) -> None:
     """Give distances the same scale in both directions."""
-    shrink = math.cos(math.radians(points[:, 1].mean())) if geographic else 1
-    axes.set_aspect(1 / max(shrink, 0.05))
+    axes.set_aspect(stretch(points, geographic))
     axes.spines[:].set_visible(True)
     axes.locator_params(nbins=5)
     if geographic:

@@ -16,10 +16,10 @@ from stgraph.tasks.evaluation import Evaluation
 from stgraph.tasks.intervals import check_level
 
 _TITLES = {
-    "krige": "Estimates of {} between the sensors",
-    "forecast": "Forecast of {}",
-    "coldstart": "Forecast of {} for new series",
-    "impute": "Filled gaps in {}",
+    "krige": "Estimates between the sensors",
+    "forecast": "Forecast",
+    "coldstart": "Forecast for new series",
+    "impute": "Filled gaps",
 }
 _FLAGS = {
     "estimated": "were missing and have been filled",
@@ -51,7 +51,7 @@ def write_report(
     """
     check_level(level)
     model._check_fitted()
-    subject = "the readings" if data.channels[0] == "value" else data.channels[0]
+    subject = "" if data.channels[0] == "value" else f": {data.channels[0]}"
     counts = {} if result is None else result["flag"].value_counts().to_dict()
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("stgraph.report", "."),
@@ -61,7 +61,7 @@ def write_report(
         lstrip_blocks=True,
     )
     page = environment.get_template("page.html").render(
-        title=title or _TITLES[model.job].format(subject),
+        title=title or _TITLES[model.job] + subject,
         source=source,
         today=date.today(),
         version=stgraph.__version__,

@@ -16,6 +16,7 @@ _METHODS = {
     "network": "the neural network alone",
     "kits-paper": "KITS as published",
     "kriging": "ordinary kriging",
+    "universal-kriging": "kriging with a trend",
     "idw": "inverse-distance weighting",
     "nearest": "the nearest sensor",
     "edge-mean": "weighted mean of the neighbours",
@@ -79,7 +80,9 @@ def _ranked(scores: pd.DataFrame, ours: str) -> Table:
 
 
 def tested(evaluation: Evaluation) -> Table:
-    return _ranked(evaluation.scores, evaluation.model.method)
+    return _ranked(
+        evaluation.scores.drop(columns="cells", errors="ignore"), evaluation.model.method
+    )
 
 
 def validated(model: Estimator) -> Table:
@@ -107,18 +110,18 @@ def cards(data: SensorData, evaluation: Evaluation | None) -> list[Card]:
     found = []
     if evaluation is not None:
         errors, method = evaluation.scores["MAE"], evaluation.model.method
-        note = "on held-out readings, in their units"
+        note = "on held-out readings"
         found.append(Card(_number(errors[method]), "Mean absolute error", note))
         rivals = errors.drop([method, "network"], errors="ignore").dropna()
         if len(rivals) and rivals.min() > 0 and pd.notna(errors[method]):
             change = errors[method] / rivals.min() - 1
-            text = f"{abs(change):.0%} {'more' if change > 0 else 'less'}"
-            note = f"{rivals.idxmin()} scores {_number(rivals.min())}"
+            text = f"{abs(change):.0%} {'worse' if change > 0 else 'better'}"
+            note = f"{rivals.idxmin()}: {_number(rivals.min())}"
             value = "The same" if abs(change) < 0.005 else text
-            found.append(Card(value, "Error, against the best baseline", note))
+            found.append(Card(value, "Against the best baseline", note))
         if pd.notna(evaluation.coverage):
             name = f"Coverage of the {evaluation.level:g}% intervals"
-            found.append(Card(f"{evaluation.coverage:.1f}%", name, "measured on held-out readings"))
+            found.append(Card(f"{evaluation.coverage:.1f}%", name, "on held-out readings"))
     missing = np.isnan(data.values[..., 0]).mean()
     note = f"{len(data.times):,} steps each, {missing:.1%} missing"
     return [*found, Card(f"{len(data.ids):,}", "Sensors", note)]
