@@ -81,6 +81,10 @@ class Estimator:
         """Undo `_state`, with networks in eval mode on `self._device`."""
         raise NotImplementedError
 
+    def check_options(self) -> None:
+        """Raise what `fit` would raise about the options, without any data."""
+        self._check_options()
+
     def _check_options(self) -> None:
         if self.method not in self.methods:
             raise InputError(
