@@ -3,6 +3,7 @@
 After Jing et al., "Retrieval Based Time Series Forecasting", arXiv 2209.13525.
 """
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import torch
@@ -49,7 +50,7 @@ class ReTime(nn.Module):
             raise ValueError(f"width must be even and a multiple of {heads} heads, got {width}")
         self.retrieval = RelationalRetrieval(references, restart, first_order=first_order)
         self.alignment = Alignment(channels, views) if aligned else None
-        self.blocks = nn.ModuleList(
+        self.blocks: Iterable[Any] = nn.ModuleList(
             SynthesisBlock(width, heads, content=content, temporal=temporal) for _ in range(blocks)
         )
         output = nn.Linear(width, channels)
@@ -85,7 +86,7 @@ class ReTime(nn.Module):
 
     def _correct(self, inputs: Aligned) -> Tensor:
         target = self.embed_target(inputs.target)
-        target = target + position_encoding(*target.shape[1:], like=target)
+        target = target + position_encoding(target)
         rows = self.embed_references(inputs.references)
         bias = inputs.log_weights[:, None].expand(rows.shape[:-1])
         for block in self.blocks:
@@ -94,7 +95,7 @@ class ReTime(nn.Module):
 
     def _synthesise(self, episode: Episode) -> Tensor:
         target = self.embed_target(_with_mask(episode.target))
-        position = position_encoding(*target.shape[1:], like=target)
+        position = position_encoding(target)
         references = self.embed_references(_with_mask(episode.references.flatten(1, 2)))
         target = self.target_norm(target + position)
         references = self.reference_norm(references + position[:, None])

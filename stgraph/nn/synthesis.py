@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from stgraph.nn.linear import Linear
 
 
-def position_encoding(length: int, width: int, like: Tensor) -> Tensor:
-    """The Transformer's sines and cosines, `[length, width]`."""
+def position_encoding(like: Tensor) -> Tensor:
+    """The Transformer's sines and cosines `[T, D]`, for a sequence `like [B, T, D]`."""
+    _, length, width = like.shape
     steps = torch.arange(length, device=like.device)
     rates = torch.exp(torch.arange(0, width, 2, device=like.device) * (-math.log(1e4) / width))
     angles = steps[:, None] * rates

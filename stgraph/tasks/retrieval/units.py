@@ -49,7 +49,7 @@ class Units:
             for channel, keep in enumerate(varies.T)
         )
         least = np.where(np.isfinite(least), least, 1.0) / 10
-        sized = (level > 0).all(1) & proportional
+        sized = np.logical_and((level > 0).all(1), proportional)
         return cls(
             mean=pooled.mean.reshape(-1, 1),
             scale=pooled.scale.reshape(-1, 1),
