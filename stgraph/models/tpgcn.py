@@ -1,0 +1,307 @@
+"""TPGCN: forecasting with a graph that is learned for each window."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stgraph.nn.dpgc import DPGC
+from stgraph.nn.identification import Identification
+from stgraph.nn.inception import GatedInception
+from stgraph.nn.linear import Linear
+from stgraph.nn.revin import RevIN, WindowStatistics, carry_forward
+from stgraph.nn.tadg import SCORES, TADG
+
+# An optimiser moves every parameter at about one pace, and edge logits have much further to go.
+_PRIOR_GAIN = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TPGCNConfig:
+    """The shape of the network. The defaults are the paper's, for multi-step forecasts.
+
+    Attributes:
+        channels: Width of the node states.
+        widths: Of the inception's convolutions.
+        dilation_growth: Each layer's dilation over that of the layer before.
+        depth: Hops of each graph convolution.
+        skip, head: Widths of the skip path and of the head's hidden layer.
+        fold_time: Embed the whole window as one step, so that a node has one state in place of
+            one per step. That state starts from the node's pattern and reaches the head through
+            pre-normalised residual layers, with no skip path.
+        correct_last: Centre RevIN on the last value, and start with a head of zeros.
+        revin_eps: Added to each window's variance.
+        pattern_*: The `width`, `blocks`, `dropout` and `join` of `Identification`.
+        graph_*: The `heads` and `hidden` of `TADG`.
+        edge_prior: Add a free logit to each edge; see `TPGCN.start_graph_from`.
+        revin, identification, restart, graph: False leaves that part out.
+        scores, gate, channel_attention, sample: As in `TADG`.
+    """
+
+    channels: int = 32
+    layers: int = 2
+    widths: tuple[int, ...] = (2, 3, 6, 7)
+    dilation_growth: int = 1
+    depth: int = 2
+    skip: int = 256
+    head: int = 512
+    dropout: float = 0.3
+    fold_time: bool = False
+    correct_last: bool = False
+    revin_eps: float = 1e-5
+    pattern_width: int = 32
+    pattern_blocks: int = 3
+    pattern_dropout: float = 0.15
+    pattern_join: str = "concatenate"
+    harmonics: int = 0
+    graph_heads: int = 4
+    graph_hidden: int = 32
+    edge_prior: bool = False
+    revin: bool = True
+    identification: bool = True
+    restart: bool = True
+    graph: bool = True
+    scores: tuple[str, ...] = SCORES
+    gate: bool = True
+    channel_attention: bool = True
+    sample: str = "hard"
+
+
+class Windows(NamedTuple):
+    """A batch of inputs. `model(*windows)` forecasts them.
+
+    Attributes:
+        x: `[B, T, N, C]`; channel 0 is forecast. Masked cells may hold NaN.
+        mask: Like `x`, true where observed. None: wherever `x` is not NaN.
+        time_of_day, day_of_week: int64 `[B, T]`, if the model has these cycles.
+        context: `[B, N, context]`, further features of each node, if the model has them.
+        before: `[B, N, C]`, the last reading before the window, for gaps at its start.
+    """
+
+    x: Tensor
+    mask: Tensor | None = None
+    time_of_day: Tensor | None = None
+    day_of_week: Tensor | None = None
+    context: Tensor | None = None
+    before: Tensor | None = None
+
+
+class TPGCN(nn.Module):
+    """Forecasts `horizon` values for each of `num_nodes` series from `window` steps.
+
+    Args:
+        in_channels: The forecast channel, and then any covariates.
+        slots_per_day, days_per_week: The calendar; 1 where the data have no such cycle.
+        context: The number of further features per node.
+    """
+
+    def __init__(
+        self,
+        num_nodes: int,
+        window: int,
+        horizon: int,
+        *,
+        in_channels: int = 1,
+        slots_per_day: int = 1,
+        days_per_week: int = 1,
+        context: int = 0,
+        config: TPGCNConfig | None = None,
+    ) -> None:
+        super().__init__()
+        self.config = c = config or TPGCNConfig()
+        if c.fold_time and max(c.widths) > 1:
+            raise ValueError(
+                f"with fold_time there is one step: widths must be (1,), not {c.widths}"
+            )
+        self.shape = (window, num_nodes, in_channels)
+        self.cycles = (slots_per_day, days_per_week)
+        centre = "last" if c.correct_last else "mean"
+        self.revin = (
+            RevIN(in_channels, centre=centre, eps=c.revin_eps, affine=not c.correct_last)
+            if c.revin
+            else None
+        )
+        self.graph = self._build_graph() if c.graph else None
+        self.edge_prior = (
+            nn.Parameter(torch.zeros(num_nodes, num_nodes)) if c.graph and c.edge_prior else None
+        )
+
+        restart = c.identification and c.restart
+        calendar = sum(cycle > 1 for cycle in self.cycles)
+        features = window * (in_channels + (in_channels * 2 if c.fold_time else calendar)) + context
+        self.identification = None
+        if restart or (c.identification and c.fold_time):
+            self.identification = Identification(
+                num_nodes,
+                features,
+                c.channels,
+                width=c.pattern_width,
+                blocks=c.pattern_blocks,
+                dropout=c.pattern_dropout,
+                join=c.pattern_join,
+                slots_per_day=slots_per_day,
+                days_per_week=days_per_week,
+                harmonics=c.harmonics,
+            )
+        self.queries = Linear(features, c.layers) if restart else None
+
+        self.temporal = nn.ModuleList(
+            GatedInception(c.channels, c.channels, c.widths, c.dilation_growth**layer)
+            for layer in range(c.layers)
+        )
+        self.spatial = nn.ModuleList(
+            DPGC(c.channels, c.channels, depth=c.depth, dropout=c.dropout, restart=restart)
+            for _ in range(c.layers)
+        )
+        if c.fold_time:
+            self.start = None if self.identification else Linear(features, c.channels)
+            self.norms = nn.ModuleList(nn.LayerNorm(c.channels) for _ in range(c.layers))
+        else:
+            self._build_sequence_layers()
+        self.hidden = Linear(c.channels if c.fold_time else c.skip, c.head)
+        self.output = Linear(c.head, horizon)
+        if c.correct_last:
+            nn.init.zeros_(self.output.weight)
+            nn.init.zeros_(self.output.bias)
+
+    def _build_graph(self) -> TADG:
+        c, (window, num_nodes, _) = self.config, self.shape
+        return TADG(
+            num_nodes,
+            window,
+            heads=c.graph_heads,
+            hidden=c.graph_hidden,
+            scores=c.scores,
+            gate=c.gate,
+            channel_attention=c.channel_attention,
+            sample=c.sample,
+        )
+
+    def _build_sequence_layers(self) -> None:
+        c, (window, num_nodes, in_channels) = self.config, self.shape
+        shrinks = [layer.shrink for layer in self.temporal]
+        steps = max(window, 1 + sum(shrinks))
+        self.padding = steps - window
+        self.start = Linear(in_channels, c.channels)
+        self.norms = nn.ModuleList()
+        features = steps * in_channels
+        for shrink in shrinks:
+            steps -= shrink
+            features += steps * c.channels
+            self.norms.append(nn.LayerNorm((num_nodes, steps, c.channels)))
+        # The sum of the skips is one product with all their inputs side by side.
+        self.skip = Linear(features + steps * c.channels, c.skip)
+
+    @torch.no_grad()
+    def start_graph_from(self, logits: Tensor) -> None:
+        """Start training at the edge logits `[N, N]`, where row i is what i receives."""
+        if self.graph is None or self.edge_prior is None:
+            raise ValueError("start_graph_from needs a config with graph and edge_prior")
+        self.edge_prior.copy_(logits / _PRIOR_GAIN)
+        self.graph.output.weight.zero_()
+        self.graph.output.bias.zero_()
+
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        time_of_day: Tensor | None = None,
+        day_of_week: Tensor | None = None,
+        context: Tensor | None = None,
+        before: Tensor | None = None,
+    ) -> Tensor:
+        """The forecast `[B, horizon, N, 1]`. `Windows` describes the arguments."""
+        return self._run(Windows(x, mask, time_of_day, day_of_week, context, before))[0]
+
+    def edge_probabilities(self, windows: Windows) -> Tensor:
+        """`[B, N, N]`: at `[b, i, j]`, the probability that i receives from j."""
+        if self.graph is None:
+            raise ValueError("this TPGCN was built without a graph")
+        return self.graph.probabilities(self._filled(windows)[0][..., 0], self._prior())
+
+    def restart_weights(self, windows: Windows) -> Tensor:
+        """`[B, N]`: the weight of each node's own pattern, averaged over layers and hops."""
+        return torch.cat(self._run(windows)[1], -1).mean(-1)
+
+    def _prior(self) -> Tensor | None:
+        return None if self.edge_prior is None else _PRIOR_GAIN * self.edge_prior
+
+    def _filled(self, windows: Windows) -> tuple[Tensor, Tensor]:
+        if windows.x.shape[1:] != self.shape:
+            raise ValueError(
+                f"x must be [batch, time, node, channel] = {['B', *self.shape]}, "
+                f"got {list(windows.x.shape)}"
+            )
+        mask = ~windows.x.isnan() if windows.mask is None else windows.mask
+        return carry_forward(windows.x, mask, windows.before), mask
+
+    def _features(self, x: Tensor, normalised: Tensor, mask: Tensor, windows: Windows) -> Tensor:
+        """`[B, N, features]`: what the identification module and the queries read."""
+        calendar = []
+        for name, cycle in zip(("time_of_day", "day_of_week"), self.cycles, strict=True):
+            if cycle > 1:
+                if getattr(windows, name) is None:
+                    raise ValueError(f"this TPGCN has a calendar, so it needs {name}")
+                calendar.append(getattr(windows, name)[:, None].expand(-1, x.shape[2], -1) / cycle)
+        series = (x, normalised, (~mask).to(x.dtype)) if self.config.fold_time else (x,)
+        parts = [part.transpose(1, 2).flatten(2) for part in series]
+        parts += [] if self.config.fold_time else calendar
+        parts += [] if windows.context is None else [windows.context]
+        return torch.cat(parts, -1)
+
+    def _run(self, windows: Windows) -> tuple[Tensor, list[Tensor]]:
+        x, mask = self._filled(windows)
+        normalised, statistics = (x, None) if self.revin is None else self.revin(x, mask)
+        transition = None if self.graph is None else self.graph(x[..., 0], self._prior())
+        if transition is not None and torch.is_autocast_enabled(x.device.type):
+            transition = transition.to(torch.get_autocast_dtype(x.device.type))  # once, not per hop
+        features = self._features(x, normalised, mask, windows)
+        pattern = None
+        if self.identification is not None:
+            now = [
+                None if t is None else t[:, -1] for t in (windows.time_of_day, windows.day_of_week)
+            ]
+            pattern = self.identification(features, *now)
+        queries = [None] * self.config.layers
+        if self.queries is not None:
+            queries = self.queries(features).split(1, -1)
+        guides = [(transition, pattern, query) for query in queries]
+        if self.config.fold_time:
+            state, restarts = self._folded(
+                pattern if self.start is None else self.start(features), guides
+            )
+        else:
+            state, restarts = self._sequence(normalised, guides)
+        y = self.output(self.hidden(state).relu()).to(x.dtype).mT.unsqueeze(-1)
+        return self._restored(y, statistics), restarts
+
+    def _restored(self, y: Tensor, statistics: WindowStatistics | None) -> Tensor:
+        return y if self.revin is None or statistics is None else self.revin.restore(y, statistics)
+
+    def _folded(self, state: Tensor, guides: list) -> tuple[Tensor, list[Tensor]]:
+        state, restarts = state.unsqueeze(1), []
+        for norm, temporal, spatial, guide in zip(
+            self.norms, self.temporal, self.spatial, guides, strict=True
+        ):
+            update, restart = spatial(temporal(norm(state)), *guide)
+            state = state + update
+            restarts.append(restart)
+        return state.squeeze(1), restarts
+
+    def _sequence(self, x: Tensor, guides: list) -> tuple[Tensor, list[Tensor]]:
+        assert self.start is not None
+        # States are node-major, [B, N, T, C], which makes each layer's work one matrix product.
+        x = F.pad(x.transpose(1, 2), (0, 0, self.padding, 0))
+        state, restarts = self.start(x), []
+        skips = [x.to(state.dtype)]
+        for norm, temporal, spatial, guide in zip(
+            self.norms, self.temporal, self.spatial, guides, strict=True
+        ):
+            gated = temporal(state.transpose(1, 2))
+            update, restart = spatial(gated, *guide)
+            state = norm(update.transpose(1, 2) + state[:, :, temporal.shrink :])
+            skips.append(gated.transpose(1, 2))
+            restarts.append(restart)
+        return self.skip(torch.cat([s.flatten(2) for s in (*skips, state)], -1)).relu(), restarts
