@@ -1,0 +1,177 @@
+"""Each sensor's usual reading at each point of the day, the week or the year."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import fft, ndimage, sparse
+
+from stgraph.data.past import Past
+from stgraph.data.scaling import Scaler
+from stgraph.data.timeline import calendar, seasonal_periods
+
+_FOLDS = 8  # shares no factor with a week, so every fold holds all weekdays
+_LEAST_CORRELATION = 0.3
+
+
+class Cycle(NamedTuple):
+    """Where each stamp falls in one cycle."""
+
+    slot: np.ndarray  # [T], below groups * slots
+    groups: int  # kinds of day, which are smoothed apart
+    slots: int
+    blur: float = 0.0  # in slots
+    shrink: float = 0.1  # readings' worth of belief in no effect
+
+
+def find_period(values: np.ndarray) -> int:
+    """The strongest period of `values` `[T, N]`, in steps, or 1 if none stands out."""
+    # Differences over a few steps lose the trend, and keep more of a slow cycle than one step's.
+    for gap in (1, 8):
+        changes = np.nan_to_num(values[gap:] - values[:-gap])[-20_000:, :200]
+        if len(changes) < 12:
+            break
+        changes -= changes.mean(0)
+        changes /= np.maximum(changes.std(0), 1e-300)
+        power = np.square(np.abs(fft.rfft(changes, 2 * len(changes), axis=0))).sum(1)
+        covariance = fft.irfft(power)[: len(changes) // 3 + 1]
+        beyond = np.logical_or.accumulate(covariance < 0)  # past the peak at lag 0
+        peaks = np.where(beyond, covariance, 0)
+        if peaks.max() > _LEAST_CORRELATION * covariance[0]:
+            return int(peaks.argmax())
+    return 1
+
+
+def periods_of(past: Past) -> tuple[int, ...]:
+    """The seasons, in steps, that the readings show at least twice."""
+    periods = seasonal_periods(past.freq)
+    if not isinstance(past.freq, str):
+        periods = (find_period(past.values[..., 0]),)
+    return tuple(period for period in periods if 1 < period <= len(past) / 2)
+
+
+def _cycles(times: pd.Index, freq: str | int, periods: tuple[int, ...]) -> list[Cycle]:
+    """From coarse to fine. Slots come from the stamps, so they hold for any later file."""
+    if not periods:
+        return []
+    if not isinstance(freq, str):
+        return [Cycle(times.to_numpy() // freq % periods[0], 1, periods[0], periods[0] / 288)]
+    clock = calendar(times, freq)
+    slots, slot, day = clock.slots_per_day, clock.time_of_day, clock.day_of_week
+    if slots > 1:
+        blur = slots / 288  # five minutes
+        return [
+            Cycle(slot, 1, slots, blur),
+            Cycle((day > 4) * slots + slot, 2, slots, blur, 0.5),
+            Cycle(day * slots + slot, 7, slots, 1.5 * blur, 2.0),
+        ]
+    cycles = [Cycle(day, 1, clock.days_per_week, shrink=1.0)] if clock.days_per_week > 1 else []
+    if not cycles and periods[-1] <= 12:
+        return [Cycle((times.month.to_numpy() - 1) * periods[-1] // 12, 1, periods[-1])]
+    if not cycles or periods[-1] > 7:
+        slots = min(periods[-1], 73)
+        slot = (times.day_of_year.to_numpy() - 1) * slots // 366
+        cycles.insert(0, Cycle(slot, 1, slots, slots / 52))
+    return cycles
+
+
+def _effect(cycle: Cycle, residual: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """`[groups * slots, N]`: the smoothed mean of `residual` `[T, N]`, which is 0 where unknown."""
+    rows = np.arange(len(known))
+    shape = (cycle.groups * cycle.slots, len(rows))
+    member = sparse.csr_array((np.ones(len(rows), np.float32), (cycle.slot[rows], rows)), shape)
+    sums = np.stack([member @ residual, member @ known]).reshape(2, cycle.groups, cycle.slots, -1)
+    if cycle.blur:
+        sums = ndimage.gaussian_filter1d(sums, cycle.blur, axis=2, mode="wrap")
+    return (sums[0] / (sums[1] + cycle.shrink)).reshape(shape[0], -1)
+
+
+def _effects(cycles: list[Cycle], scores: np.ndarray) -> list[np.ndarray]:
+    """Per cycle `[slot, N, 2]`: its effect on the mean, and on the mean absolute deviation."""
+    known = (~np.isnan(scores)).astype(np.float32)
+    residual = np.nan_to_num(scores)
+    tables: list[list[np.ndarray]] = []
+    for _ in range(2):
+        tables.append([])
+        for cycle in cycles:
+            tables[-1].append(_effect(cycle, residual, known))
+            residual -= tables[-1][-1][cycle.slot[: len(known)]] * known
+        residual = np.abs(residual)
+    return [np.stack(pair, -1) for pair in zip(*tables, strict=True)]
+
+
+def _features(cycles: list[Cycle], effects: list[np.ndarray], rows: np.ndarray) -> np.ndarray:
+    parts = [effect[cycle.slot[rows]] for cycle, effect in zip(cycles, effects, strict=True)]
+    return np.concatenate([sum(parts), parts[-1][..., :1]], -1)
+
+
+def moves(values: np.ndarray) -> np.ndarray:
+    """Whether each series along axis 0 holds two different readings."""
+    return np.fmax.reduce(values) > np.fmin.reduce(values)
+
+
+def _scaler(values: np.ndarray) -> Scaler:
+    """Per sensor and channel. A sensor that was never read, or never moved, borrows its peers'."""
+    own = Scaler.fit(values, axis=0)
+    read = ~np.isnan(values).all(0, keepdims=True)
+
+    def peers(statistic: np.ndarray, valid: np.ndarray, otherwise: float) -> np.ndarray:
+        typical = np.ma.median(np.ma.array(statistic, mask=~valid), axis=1, keepdims=True)
+        return np.where(valid, statistic, np.ma.filled(typical, otherwise))
+
+    return Scaler(peers(own.mean, read, 0.0), peers(own.scale, moves(values)[None], 1.0))
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Each sensor's mean and scale, and the seasonal means of the forecast channel's z-scores.
+
+    Each cycle explains what the coarser ones left. The three features of a stamp are the usual
+    z-score, the usual deviation from it, and the part of the first that the finest cycle gave.
+    Without a season they are 0.
+    """
+
+    scaler: Scaler
+    periods: tuple[int, ...]
+    effects: list[np.ndarray]
+
+    @classmethod
+    def fit(cls, past: Past) -> "Profile":
+        scaler, periods = _scaler(past.values), periods_of(past)
+        scores = scaler.transform(past.values)[..., 0]
+        return cls(scaler, periods, _effects(_cycles(past.times, past.freq, periods), scores))
+
+    def at(self, past: Past, rows: np.ndarray) -> np.ndarray:
+        """`[*rows.shape, N, 3]`: the features at these rows of `past.times`."""
+        if not self.effects:
+            return np.zeros((*rows.shape, past.values.shape[1], 3), np.float32)
+        cycles = _cycles(past.times[rows.ravel()], past.freq, self.periods)
+        return _features(cycles, self.effects, np.arange(rows.size).reshape(rows.shape))
+
+    def held_out(self, past: Past) -> np.ndarray:
+        """`at` every stamp of the data given to `fit`, each from a profile that has not seen it.
+
+        A model that trained on a profile holding its own target would trust the profile too much.
+        """
+        features = np.zeros((len(past.times), past.values.shape[1], 3), np.float32)
+        if not self.effects:
+            return features
+        scores = self.scaler.transform(past.values)[..., 0]
+        cycles = _cycles(past.times, past.freq, self.periods)
+        fold = np.cumsum(np.diff(cycles[0].slot, prepend=0) < 0) % _FOLDS
+        for index in np.unique(fold):
+            others = np.where((fold[: len(scores)] == index)[:, None], np.nan, scores)
+            rows = np.flatnonzero(fold == index)
+            features[rows] = _features(cycles, _effects(cycles, others), rows)
+        return features
+
+    @property
+    def target(self) -> Scaler:
+        """The scaler of the forecast channel alone, for arrays `[..., N]`."""
+        return Scaler(self.scaler.mean[0, :, 0], self.scaler.scale[0, :, 0])
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> "Profile":
+        """Undo `dataclasses.asdict`."""
+        return cls(Scaler(**state["scaler"]), tuple(state["periods"]), state["effects"])

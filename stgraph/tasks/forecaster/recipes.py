@@ -1,0 +1,108 @@
+"""The two ways to build and train TPGCN: the paper's, and the default."""
+
+import dataclasses
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from stgraph.models.tpgcn import TPGCNConfig
+from stgraph.nn.tadg import SCORES
+from stgraph.training.muon import Muon
+from stgraph.training.schedule import Schedule
+
+PARTS = (
+    "revin",
+    "identification",
+    "restart",
+    "graph",
+    *SCORES,
+    "gate",
+    "channel-attention",
+    "sampling",
+)
+
+_MOST_EDGES = 2**26  # in one batch: 256 MB for each [B, N, N] tensor
+_PAPER_EPOCHS = 100
+_DEFAULT_EPOCHS = 8
+_DEFAULT_NODES_PER_BATCH = 1650
+_DEFAULT_STEPS = (200, 20_000)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A network and its training.
+
+    Attributes:
+        sample_every: One step in this many trains on a sampled graph, the rest on the expected.
+    """
+
+    config: TPGCNConfig
+    schedule: Schedule
+    batch: int
+    sample_every: int = 1
+
+    def without(self, parts: Collection[str]) -> "Recipe":
+        """The same, with these of `PARTS` switched off."""
+        changes: dict[str, Any] = {
+            part.replace("-", "_"): False for part in parts if part not in (*SCORES, "sampling")
+        }
+        changes["scores"] = tuple(score for score in self.config.scores if score not in parts)
+        if "sampling" in parts:
+            changes["sample"] = "expected"
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
+
+
+def affordable_batch(wanted: int, nodes: int) -> int:
+    """`wanted` windows, or as many as have graphs that fit in memory."""
+    return max(1, min(wanted, _MOST_EDGES // nodes**2))
+
+
+def paper(nodes: int, examples: int, single_step: bool, steps: int | None) -> Recipe:
+    """The published recipe, validated once an epoch. `examples` counts the training windows."""
+    config = TPGCNConfig()
+    if single_step:
+        config = TPGCNConfig(channels=16, layers=3, dilation_growth=5)
+    batch = affordable_batch(min(64, examples), nodes)
+    epoch = math.ceil(examples / batch)
+    steps = _PAPER_EPOCHS * epoch if steps is None else steps
+    schedule = Schedule(steps=steps, final_rate=1.0, rounds=max(1, math.ceil(steps / epoch)))
+    return Recipe(config, schedule, batch)
+
+
+def default(nodes: int, examples: int, variance: float, steps: int | None) -> Recipe:
+    """What measured best. `variance` is the usual variance of z-scores within a window."""
+    config = TPGCNConfig(
+        channels=64,
+        layers=3,
+        widths=(1,),
+        depth=1,
+        head=128,
+        dropout=0.0,
+        fold_time=True,
+        correct_last=True,
+        revin_eps=4 * variance + 1e-8,
+        pattern_width=64,
+        pattern_blocks=1,
+        pattern_dropout=0.0,
+        pattern_join="add",
+        harmonics=8,
+        graph_heads=1,
+        graph_hidden=8,
+        edge_prior=True,
+    )
+    batch = min(32, max(1, round(_DEFAULT_NODES_PER_BATCH / nodes)))
+    if steps is None:
+        # Edges come to outweigh nodes, so a large network gets fewer steps of the same total cost.
+        least, most = _DEFAULT_STEPS
+        cost = max(1.0, batch * nodes / _DEFAULT_NODES_PER_BATCH * (1 + nodes / 500) / 1.5)
+        steps = max(least, round(min(most / cost, _DEFAULT_EPOCHS * examples / batch)))
+    schedule = Schedule(
+        steps=steps,
+        learning_rate=4e-3,
+        warmup=0.02,
+        weight_decay=0.1,
+        rounds=max(1, min(10, steps // 20)),
+        optimizer=Muon,
+    )
+    return Recipe(config, schedule, batch, sample_every=4)
