@@ -4,7 +4,6 @@ python -m bench.reading [--quick] [--threads N] [--out FILE]
 """
 
 import argparse
-import platform
 import statistics
 import tempfile
 import time
@@ -14,11 +13,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
 from pyarrow import csv
 
+from bench.harness.summary import RESULTS
+from bench.harness.timing import hardware
 from stgraph.io import read
-
-RESULTS = Path(__file__).parent / "results" / "reading.csv"
 
 
 def tables(steps: int, sensors: int) -> Iterator[tuple[str, pa.Table, np.ndarray]]:
@@ -56,24 +56,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small files only; stores nothing")
     parser.add_argument("--threads", type=int, default=pa.cpu_count())
-    parser.add_argument("--out", type=Path, default=RESULTS)
+    parser.add_argument("--out", type=Path, default=RESULTS / "reading.csv")
     arguments = parser.parse_args()
     pa.set_cpu_count(arguments.threads)
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "readings.csv"
         for steps, sensors in [(336, 40)] if arguments.quick else [(336, 40), (20_000, 500)]:
+            repeats = 21 if steps < 1000 else 5
             for layout, table, values in tables(steps, sensors):
                 csv.write_csv(table, path, csv.WriteOptions(quoting_style="none"))
                 np.testing.assert_array_equal(read(path).values[..., 0], values)
-                times = measure({"pyarrow": csv.read_csv, "stgraph": read}, path, repeats=3)
-                ratio = times["stgraph_s"] / times["pyarrow_s"]
-                rows.append({"layout": layout, "readings": values.size, **times, "ratio": ratio})
+                times = measure({"pyarrow": csv.read_csv, "stgraph": read}, path, repeats)
+                rows.append({"layout": layout, "readings": values.size, **times})
     results = pd.DataFrame(rows)
+    results["ratio"] = results["stgraph_s"] / results["pyarrow_s"]
+    results["cpu_ratio"] = results["stgraph_cpu_s"] / results["pyarrow_cpu_s"]
     print(results.to_string(index=False, float_format="{:.3f}".format))
     if not arguments.quick:
         versions = {"pyarrow": pa.__version__, "pandas": pd.__version__}
-        results = results.assign(threads=arguments.threads, hardware=platform.machine(), **versions)
+        machine = hardware(torch.device("cpu"))["hardware"]
+        results = results.assign(threads=arguments.threads, hardware=machine, **versions)
         results.to_csv(arguments.out, index=False, float_format="%.4g")
 
 
