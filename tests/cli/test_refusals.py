@@ -50,8 +50,8 @@ COLDSTART = "coldstart r.csv --sensors s.csv --horizon 3 --out a.csv"
         (f"{KRIGE} --grid 2km --out a.tif --covariates elevation", "elevation"),
         (f"{KRIGE} --grid 2km --out a.tif --method kits-paper", "kits-paper"),
         ("krige r.csv --at p.csv --out a.csv", "sensors"),
-        (f"{COLDSTART} --ids S13,S99", "S99"),
-        (f"{COLDSTART} --ids S13 --origin 02/06/2024", "--origin"),
+        (f"{COLDSTART} --ids S01,S99", "S99"),
+        (f"{COLDSTART} --ids S01 --origin 02/06/2024", "--origin"),
         (f"evaluate {KRIGE} --hidden S99", "S99"),
         (f"evaluate {FORECAST} --test 20", "--test"),
         (f"evaluate {FORECAST} --resume", "--checkpoint"),
@@ -59,6 +59,7 @@ COLDSTART = "coldstart r.csv --sensors s.csv --horizon 3 --out a.csv"
     ],
 )
 def test_bad_input(refused, line, words):
+    pd.read_csv("s.csv").head(12).to_csv("s.csv", index=False)
     refused(line, words)
 
 
