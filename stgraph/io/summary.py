@@ -1,7 +1,7 @@
 """What was understood of a data set, and what in it looks wrong."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,7 +85,9 @@ def _sentinel_warnings(values: np.ndarray, channel: str) -> Iterator[str]:
         low, high = np.quantile(rest, [0.05, 0.95])
         gap = max(low - sentinel, sentinel - high)
         nearby = np.count_nonzero(np.abs(rest - sentinel) <= gap / 2) * len(values) / len(rest)
-        apart = gap > (high - low) * (0.25 if abs(sentinel) <= 1 else 1) > 0
+        # 0 and -1 lie close to most data, and a few of them are ordinary readings.
+        margin, fewest = (0.25, 5) if abs(sentinel) <= 1 else (1, 1)
+        apart = count >= fewest and gap > margin * (high - low) > 0
         if (apart and nearby < count) or (sentinel == -1 and rest.min() >= 0):
             yield (
                 f"{sentinel:g} occurs {count:,} times in {channel!r}, apart from the other "
@@ -93,13 +95,16 @@ def _sentinel_warnings(values: np.ndarray, channel: str) -> Iterator[str]:
             )
 
 
-def _reading_warnings(data: SensorData, per_sensor: pd.DataFrame) -> Iterator[str]:
+def _reading_warnings(
+    data: SensorData, per_sensor: pd.DataFrame, expected: list[str]
+) -> Iterator[str]:
     count, spread = per_sensor["readings"], per_sensor["max"] - per_sensor["min"]
     twins = Counter(map(loose_id, data.ids))
+    established = ~per_sensor.index.isin(expected)
     suspects = {
-        "no readings": count == 0,
-        "one constant value": (count > 1) & (spread == 0),
-        "over 80% missing": (count > 0) & (per_sensor["missing"] > 0.8),
+        "no readings": established & (count == 0),
+        "one constant value": established & (count > 1) & (spread == 0),
+        "over 80% missing": established & (count > 0) & (per_sensor["missing"] > 0.8),
         "ids that differ only in case, spaces or zeros": [twins[loose_id(i)] > 1 for i in data.ids],
     }
     for label, chosen in suspects.items():
@@ -115,11 +120,11 @@ def _reading_warnings(data: SensorData, per_sensor: pd.DataFrame) -> Iterator[st
         yield f"no sensor has a reading from {data.times[first]} to {data.times[stop - 1]}"
 
 
-def _network_warnings(data: SensorData) -> Iterator[str]:
+def _network_warnings(data: SensorData, expected: list[str]) -> Iterator[str]:
     ids = pd.Index(data.ids)
     known = ids if data.sensors is None else ids.union(data.sensors.index)
-    if len(known) > len(ids):
-        yield f"in the sensors' table but without readings: {listing(known.difference(ids))}"
+    if len(idle := known.difference(ids).difference(expected)):
+        yield f"in the sensors' table but without readings: {listing(idle)}"
     if data.sensors is not None and (position := list(coordinate_columns(data.sensors))):
         points = data.sensors[position].reindex(ids)
         placed = points.dropna()
@@ -134,12 +139,16 @@ def _network_warnings(data: SensorData) -> Iterator[str]:
         ends = pd.Index(pd.concat([data.edges["source"], data.edges["target"]]).unique())
         if len(alone := ids.difference(ends)):
             yield f"sensors without an edge: {listing(alone)}"
-        if len(unknown := ends.difference(known)):
+        if len(unknown := ends.difference(known).difference(expected)):
             yield f"edges name ids that are not sensors: {listing(unknown)}"
 
 
-def summarize(data: SensorData) -> Summary:
-    """Describe `data` and list what is suspect in it. Nothing is changed or trained."""
+def summarize(data: SensorData, expected: Iterable[str] = ()) -> Summary:
+    """Describe `data` and list what is suspect in it.
+
+    `expected` are ids that are meant to have few readings or none: places, or new series.
+    """
+    expected = list(expected)
     per_sensor = _per_sensor(data)
-    warnings = (*_reading_warnings(data, per_sensor), *_network_warnings(data))
+    warnings = (*_reading_warnings(data, per_sensor, expected), *_network_warnings(data, expected))
     return Summary(_facts(data, per_sensor), data.notes, warnings, per_sensor)

@@ -118,6 +118,14 @@ def test_summary_names_what_is_suspect(file):
         assert words in str(summary)
 
 
+def test_expected_ids_are_not_suspect(file):
+    edges = file("source,target / A,B / C,place / D,new", "edges.csv")
+    sensors = file(SENSORS + "D,34,-118 / new,34.1,-118")
+    data = read(READINGS.assign(D=np.nan), sensors=sensors, edges=edges)
+    assert len(summarize(data).warnings) == 3
+    assert summarize(data, expected=["D", "place", "new"]).warnings == ()
+
+
 @pytest.mark.parametrize("kind", ["counts", "rain", "winter"])
 def test_honest_zeros_are_not_suspect(kind):
     rng = np.random.default_rng(0)
