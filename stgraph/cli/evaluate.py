@@ -42,9 +42,12 @@ def _run(
     if leads() and scoring.json:
         print(json.dumps(evaluation.to_dict(), indent=2))
     elif leads():
+        from stgraph.report.scores import own_details
+
         print(evaluation)
-        for name, table in evaluation.details.items():
-            print(f"\n{name}\n{table.to_string(float_format='{:#.4g}'.format, max_rows=30)}")
+        for name, table in own_details(evaluation).items():
+            text = table.to_string(index=False, float_format="{:#.4g}".format, max_rows=30)
+            print(f"\n{name}\n{text}")
     job.finish(evaluation)
 
 

@@ -64,7 +64,7 @@ class Job:
         self.data = sg.read(**reader_options(files, layout))
         self.model = self._load(settings) if fitting.model else self._build(settings)
         pick_device(fitting.device)
-        self.model._check_options()
+        self.model.check_options()
 
     def _pick_checkpoint(self, outputs: list[Path]) -> Path | None:
         fitting = self._fitting

@@ -10,6 +10,7 @@ import stgraph
 from stgraph.data.sensor_data import SensorData
 from stgraph.io import summarize
 from stgraph.io.atomic import PathLike, atomic_path
+from stgraph.plot.style import stamp
 from stgraph.report import pictures, scores
 from stgraph.tasks.base import Estimator
 from stgraph.tasks.evaluation import Evaluation
@@ -63,6 +64,7 @@ def write_report(
     page = environment.get_template("page.html").render(
         title=title or _TITLES[model.job] + subject,
         source=source,
+        period=f"{stamp(data.times[0])} to {stamp(data.times[-1])}",
         today=date.today(),
         version=stgraph.__version__,
         model=model,

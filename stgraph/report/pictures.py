@@ -84,7 +84,7 @@ def _krige(
 
 
 def _some(count: int) -> str:
-    return f", for 6 of the {count:,} asked for" if count > 6 else ""
+    return f", for 6 of {count:,}" if count > 6 else ""
 
 
 def _forecast(
@@ -122,7 +122,8 @@ def _impute(
         return
     caption = f"The longest gap of the sensors that miss the most.{_band(level)}"
     yield plot.gaps(data, _predicted(model, data, result, level)), caption
-    yield from _references(data, model.references(data))
+    table, worst = model.references(data), data.ids[data.mask[..., 0].sum(axis=0).argmin()]
+    yield from _references(data, table[table["sensor"] == worst])
 
 
 def _references(data: SensorData, table: pd.DataFrame) -> _Figures:

@@ -12,7 +12,6 @@ from stgraph.tasks.evaluation import Evaluation
 
 _MOST_DETAIL_ROWS = 48
 _METHODS = {
-    "default": "stgraph's choice, made on validation data",
     "network": "the neural network alone",
     "kits-paper": "KITS as published",
     "kriging": "ordinary kriging",
@@ -68,12 +67,13 @@ def _number(value: Any) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.3g}".rstrip(".")
 
 
-def _ranked(scores: pd.DataFrame, ours: str) -> Table:
+def _ranked(scores: pd.DataFrame, model: Estimator, ours: str) -> Table:
+    meanings = {**_METHODS, "default": f"chose {model.chosen_} on validation data"}
     scores = scores.sort_values(scores.columns[0], kind="stable")
     first = scores.iloc[:, 0]
     bars = (100 * first / first[np.isfinite(first)].max()).fillna(0).clip(0, 100)
     rows = [
-        Row(name, [*map(_number, values)], _METHODS.get(name, ""), bars[name], name == ours)
+        Row(name, [*map(_number, values)], meanings.get(name, ""), bars[name], name == ours)
         for name, *values in scores.itertuples()
     ]
     return Table(["Method", *scores.columns], rows)
@@ -81,20 +81,32 @@ def _ranked(scores: pd.DataFrame, ours: str) -> Table:
 
 def tested(evaluation: Evaluation) -> Table:
     return _ranked(
-        evaluation.scores.drop(columns="cells", errors="ignore"), evaluation.model.method
+        evaluation.scores.drop(columns="cells", errors="ignore"),
+        evaluation.model,
+        evaluation.model.method,
     )
 
 
 def validated(model: Estimator) -> Table:
     scores = pd.Series(model.validation_, dtype=float).dropna()
-    return _ranked(scores.to_frame(model.validation_title), model.chosen_)
+    return _ranked(scores.to_frame(model.validation_title), model, model.chosen_)
+
+
+def own_details(evaluation: Evaluation) -> dict[str, pd.DataFrame]:
+    """The evaluation's further tables, without the other methods' rows, keys in the first column."""
+    tables = {}
+    for name, table in evaluation.details.items():
+        if "method" in table.index.names and table.index.nlevels > 1:
+            table = table.xs(evaluation.model.method, level="method")
+        table = table.reset_index() if any(table.index.names) else table
+        tables[name[:1].upper() + name[1:]] = table
+    return tables
 
 
 def details(evaluation: Evaluation) -> dict[str, Table]:
-    """The evaluation's further tables, with long ones thinned evenly."""
+    """`own_details`, with long ones thinned evenly."""
     tables = {}
-    for name, table in evaluation.details.items():
-        table = table.reset_index() if any(table.index.names) else table
+    for name, table in own_details(evaluation).items():
         if len(table) > _MOST_DETAIL_ROWS:
             name = f"{name} ({_MOST_DETAIL_ROWS} of {len(table):,} rows)"
             table = table.iloc[np.linspace(0, len(table) - 1, _MOST_DETAIL_ROWS).astype(int)]
@@ -123,5 +135,5 @@ def cards(data: SensorData, evaluation: Evaluation | None) -> list[Card]:
             name = f"Coverage of the {evaluation.level:g}% intervals"
             found.append(Card(f"{evaluation.coverage:.1f}%", name, "on held-out readings"))
     missing = np.isnan(data.values[..., 0]).mean()
-    note = f"{len(data.times):,} steps each, {missing:.1%} missing"
+    note = f"{len(data.times):,} steps, {missing:.1%} missing"
     return [*found, Card(f"{len(data.ids):,}", "Sensors", note)]

@@ -139,3 +139,9 @@ def test_the_demo_leaves_a_map_and_examples_that_work(stgraph, monkeypatch):
     monkeypatch.chdir("stgraph-demo")
     stgraph(shown.splitlines()[-1].replace("stgraph", "") + " --method idw")
     assert len(pd.read_csv("estimates.csv")) == 336 * 8
+
+
+def test_evaluate_prints_the_model_s_scores_per_horizon(stgraph):
+    lines = stgraph("evaluate forecast r.csv --horizon 3 --method last-value").out.splitlines()
+    table = lines[lines.index("Horizons") + 1 :][:4]
+    assert [line.split()[0] for line in table] == ["horizon", "1", "2", "3"]
