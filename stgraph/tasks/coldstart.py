@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from stgraph.data.rows import row_at
 from stgraph.data.seasonality import infer_period
 from stgraph.data.sensor_data import SensorData
 from stgraph.data.timeline import future_times
@@ -87,17 +88,23 @@ class ColdStart(RetrievalEstimator):
         dates = data.times[np.clip([first, end - 1], 0, rows - 1)]
         return table.drop(columns="row").assign(start=dates[0], end=dates[1])
 
+    def check_ids(self, data: SensorData, ids: Sequence[str] | None = None) -> list[str]:
+        """The ids that `predict` would forecast. It needs no fit, so mistakes show early."""
+        self._check_options()
+        if ids is None:
+            return _new_ids(data, established(data, self.context_ + 1))
+        return _known_ids(data, ids)
+
     def _ask(
         self, data: SensorData, ids: Sequence[str] | None, origin: Any
     ) -> tuple[SensorData, list[str], ForecastDatabase, Windows]:
         if origin is not None and isinstance(data, SensorData):
-            data = data.slice(0, _rows_until(data.times, origin))
+            data = data.slice(0, row_at(data.times, origin, "origin") + 1)
         self._check_like_fit(data)
         if data.freq != self.freq_:
             raise InputError(f"the model was fitted on steps of {self.freq_}, not {data.freq}")
-        lenders = established(data, self.context_ + 1)
-        ids = _new_ids(data, lenders) if ids is None else _known_ids(data, ids)
-        database = self._database(data, lenders, ids)
+        ids = self.check_ids(data, ids)
+        database = self._database(data, established(data, self.context_ + 1), ids)
         series = database.positions(ids)
         origins = torch.full_like(series, len(data.times))
         return data, ids, database, database.windows(series, origins, self.context_)
@@ -233,20 +240,6 @@ class ColdStart(RetrievalEstimator):
     def _restore(self, state: Tree) -> None:
         super()._restore(state)
         self.period_, self.freq_ = state["period"], state["freq"]
-
-
-def _rows_until(times: pd.Index, origin: Any) -> int:
-    """How many rows lie at or before `origin`."""
-    try:
-        stamp = pd.Timestamp(origin) if isinstance(times, pd.DatetimeIndex) else int(origin)
-        if isinstance(stamp, pd.Timestamp) and stamp.tz is None:
-            stamp = stamp.tz_localize(times.tz)
-        inside = times[0] <= stamp <= times[-1]
-    except (TypeError, ValueError):
-        inside = False
-    if not inside:
-        raise InputError(f"origin must be a time from {times[0]} to {times[-1]}, not {origin!r}")
-    return int(times.searchsorted(stamp, side="right"))
 
 
 def _new_ids(data: SensorData, lenders: Sequence[str]) -> list[str]:

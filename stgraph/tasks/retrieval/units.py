@@ -63,7 +63,7 @@ class Units:
 
     def given(self, values: np.ndarray) -> "Units":
         """These units for other `[T, N, C]` readings, which may go below zero."""
-        negative = (values < 0).any(axis=(0, 1))[:, None]
+        negative = np.reshape((values < 0).any(axis=(0, 1)), (-1, 1))
         return replace(self, non_negative=self.non_negative & ~negative)
 
     def normalise(self, raw: Episode) -> tuple[Episode, Tensor, Tensor]:
