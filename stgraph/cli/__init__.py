@@ -1,5 +1,7 @@
 """The command line. It imports torch and pandas only inside commands, so `--help` is quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -49,6 +51,11 @@ def _options(version: Annotated[bool, _VERSION] = False) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 1 for bad input, 2 for a bad command line."""
+    if arguments is None:
+        # The process is ours. Searching the libraries' objects for cycles, while they load and
+        # again at exit, would take longer than a small job does.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if arguments in ([], ["evaluate"]):
         arguments.append("--help")

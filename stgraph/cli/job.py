@@ -1,7 +1,7 @@
 """The course of every job: check, read, fit or load, write, report."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -101,9 +101,9 @@ class Job:
                 raise InputError(f"{flag(name)} cannot change a saved model: {path} was made {had}")
         return model.set_params(**self._run_options())
 
-    def _announce(self) -> None:
+    def _announce(self, expected: Iterable[str] = ()) -> None:
         """Say what is suspect. This comes after all checks, so that an error stands alone."""
-        summary = summarize(self.data)
+        summary = summarize(self.data, expected=expected)
         for note in (*summary.notes, *summary.warnings):
             warn(note)
         if self._checkpoint and self._checkpoint.exists() != self._fitting.resume:
@@ -115,9 +115,9 @@ class Job:
             self.model.save(self._fitting.save)
             say(f"Saved the model to {self._fitting.save}")
 
-    def fit(self) -> None:
-        """Fit and save the model, unless it was loaded."""
-        self._announce()
+    def fit(self, expected: Iterable[str] = ()) -> None:
+        """Fit and save the model, unless it was loaded. `expected` ids need have no readings."""
+        self._announce(expected)
         if self._fits:
             self.model.fit(self.data)
             self._save()

@@ -65,7 +65,7 @@ def krige(
         job.model.check_places(job.data, places, rows=rows)
         if geojson:
             lon_lat(places, crs)
-    job.fit()
+    job.fit(() if places is None else places.index)
     result = None
     if out:
         result = table_at(job.model, job.data, places, level, rows)
@@ -149,8 +149,8 @@ def coldstart(
         # Cutting the data keeps what came after the origin out of the fit as well.
         job.data = job.data.slice(0, row_at(job.data.times, origin, "origin") + 1)
     if any(outputs.values()):
-        job.model.check_ids(job.data, ids)
-    job.fit()
+        ids = job.model.check_ids(job.data, ids)
+    job.fit(ids or ())
     tables = {out: job.model.predict(job.data, ids, level=level)} if out else {}
     if references_out:
         tables[references_out] = job.model.references(job.data, ids)

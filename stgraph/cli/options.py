@@ -111,7 +111,7 @@ _steps = training("N", "Training steps, in place of the method's own number.")
 _seed = training("N", "Of all random draws (default 0).")
 _horizon = setting("STEPS", "How far ahead to forecast.")
 _window = setting("STEPS", "How many steps the network reads at once.")
-_references = setting("N", "How many series to borrow from.")
+_top_k = setting("N", "How many series to borrow from.")
 _attributes = setting("NAMES", "Columns of --sensors that relate series.", callback=split)
 _ablation = setting(
     "NAME", "With retime-paper: temporal-only, content-only, first-order, mean-of-references."
@@ -168,7 +168,7 @@ class ColdStarting:
     method: A[Text, _method(_BORROWING)] = None
     period: A[Count, setting("STEPS", "The season, in place of the inferred one.")] = None
     context: A[Count, setting("STEPS", "How much of a new series' history is read.")] = None
-    references: A[Count, _references] = None
+    top_k: A[Count, _top_k] = None
     attributes: A[Texts, _attributes] = None
     ablation: A[Text, _ablation] = None
     steps: A[Count, _steps] = None
@@ -181,7 +181,7 @@ class Imputing:
 
     method: A[Text, _method(f"{_BORROWING}, linear, regression")] = None
     window: A[Count, _window] = None
-    references: A[Count, _references] = None
+    top_k: A[Count, _top_k] = None
     attributes: A[Texts, _attributes] = None
     ablation: A[Text, _ablation] = None
     steps: A[Count, _steps] = None

@@ -8,7 +8,7 @@ import pandas as pd
 
 import stgraph
 from stgraph.data.sensor_data import SensorData
-from stgraph.io import summarize
+from stgraph.io import read_places, summarize
 from stgraph.io.atomic import PathLike, atomic_path
 from stgraph.plot.style import stamp
 from stgraph.report import pictures, scores
@@ -54,6 +54,10 @@ def write_report(
     model._check_fitted()
     subject = "" if data.channels[0] == "value" else f": {data.channels[0]}"
     counts = {} if result is None else result["flag"].value_counts().to_dict()
+    expected = asked.get("ids") or ()
+    if asked.get("at") is not None:
+        asked["at"] = read_places(asked["at"])
+        expected = asked["at"].index
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("stgraph.report", "."),
         autoescape=True,
@@ -76,7 +80,7 @@ def write_report(
         tested=evaluation and scores.tested(evaluation),
         details=evaluation and scores.details(evaluation),
         validated=scores.validated(model),
-        summary=summarize(data),
+        summary=summarize(data, expected=expected),
         overview=pictures.of_data(data),
         options={k: v for k, v in model._learning_options().items() if v not in (None, ())},
     )

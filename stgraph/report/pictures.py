@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 from stgraph import plot
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
-from stgraph.io import read_places
 from stgraph.plot.series import STEPS_SHOWN
 from stgraph.tasks.raster import table_at
 
@@ -70,17 +69,16 @@ def _band(level: float | None) -> str:
 def _krige(
     model: Any, data: SensorData, result: pd.DataFrame | None, level: float | None, at: Any = None
 ) -> _Figures:
-    places = None if at is None else read_places(at)
     times = data.times if result is None else pd.Index(result["time"].iloc[[0, -1]])
     stop = int(data.times.searchsorted(times[-1], side="right"))
     time = None if stop == len(data.times) else times[-1]
     caption = "Colours are on one scale for sensors and estimates. What is left blank has no "
     caption += "reading at that time, or is out of the sensors' reach."
-    yield plot.maps(model, data, at=places, time=time, level=level), caption
-    if places is not None:
+    yield plot.maps(model, data, at=at, time=time, level=level), caption
+    if at is not None:
         rows = slice(max(stop - STEPS_SHOWN, int(data.times.searchsorted(times[0]))), stop)
-        table = table_at(model, data, places, level, rows)
-        yield plot.estimates(table), f"The latest estimates{_some(len(places))}.{_band(level)}"
+        table = table_at(model, data, at, level, rows)
+        yield plot.estimates(table), f"The latest estimates{_some(len(at))}.{_band(level)}"
 
 
 def _some(count: int) -> str:

@@ -93,7 +93,7 @@ def validated(model: Estimator) -> Table:
 
 
 def own_details(evaluation: Evaluation) -> dict[str, pd.DataFrame]:
-    """The evaluation's further tables, without the other methods' rows, keys in the first column."""
+    """The evaluation's further tables for its own method, with their keys in the first column."""
     tables = {}
     for name, table in evaluation.details.items():
         if "method" in table.index.names and table.index.nlevels > 1:
