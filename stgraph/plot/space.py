@@ -48,9 +48,9 @@ def maps(
     sensors = sites(data)
     points, geographic = east_north(sensors)
     places = None if at is None else read_places(at)
-    if grid is None and data.edges is None:
+    if grid is None:
         around = Grid.around(sensors if places is None else pd.concat([sensors, places]))
-        grid = None if why_no_raster(model, around) else around
+        grid = None if why_no_raster(model, data, around) else around
 
     def layers(table: pd.DataFrame) -> np.ndarray:
         found = model.estimate(data, at=table, level=level, rows=slice(row, row + 1))
@@ -62,27 +62,29 @@ def maps(
     surface = None if grid is None else layers(grid.places())
     marked = None if places is None else layers(places)
     known = data.values[row, :, 0]
-    titles = [f"Estimated {label(data.channels[0])} at {stamp(data.times[row])}"]
-    if level is not None and (surface is not None or marked is not None):
+    estimated = surface is not None or marked is not None
+    subject = f"{'Estimated' if estimated else 'Measured'} {label(data.channels[0])}"
+    titles = [f"{subject} at {stamp(data.times[row])}"]
+    if level is not None and estimated:
         titles.append(f"Uncertainty (± for a {level:g}% interval)")
     extent = np.ptp(points, axis=0)
     shape = np.clip(stretch(points, geographic) * extent[1] / (extent[0] or 1), 0.5, 1.2)
     figure, axes_list = panels(len(titles), 2, 0.8 + 4.1 * shape)
     for index, axes in enumerate(axes_list):
         drawn = [layer[index] for layer in (surface, marked) if layer is not None]
-        norm = Normalize()
-        norm.autoscale(np.ma.masked_invalid(np.concatenate(drawn if index else [*drawn, known])))
+        norm = Normalize(0 if index else None)
+        norm.autoscale_None(np.ma.masked_invalid(np.concatenate(drawn if index else [*drawn, known])))
         colours: dict[str, Any] = {"cmap": "Purples" if index else "RdYlBu_r", "norm": norm}
         if grid is not None and surface is not None:
             shift = 360 * np.round((points[:, 0].mean() - grid.x.mean()) / 360) * geographic
             _draw_surface(axes, grid, surface[index], shift, colours)
+        blank = np.full_like(known, np.nan)
+        dots = _draw_points(axes, points, blank if index else known, "o", "Sensor", colours)
         if places is not None and marked is not None:
             spots = east_north(places, points[:, 0].mean())[0]
             _draw_points(axes, spots, marked[index], "D", "Place", colours)
             if index == 0 and len(places) <= _MOST_NAMES:
                 _name_points(axes, spots, places.index)
-        blank = np.full_like(known, np.nan)
-        dots = _draw_points(axes, points, blank if index else known, "o", "Sensor", colours)
         figure.colorbar(dots, cax=axes.inset_axes((1.03, 0, 0.035, 1)))
         axes.set_title(titles[index])
         map_axes(axes, points, geographic)

@@ -36,10 +36,12 @@ def table_at(
     return long_table(field.times, field.ids, field.estimate, bounds=bounds, flags=flags)
 
 
-def why_no_raster(model: "Kriger", grid: Grid) -> str | None:
+def why_no_raster(model: "Kriger", data: SensorData, grid: Grid) -> str | None:
     """What keeps `model` from estimating the cells of `grid`, if anything."""
     if model.method == "kits-paper":
         return "method kits-paper cannot fill a raster: its estimates depend on the other places"
+    if data.edges is not None and model.method in ("default", "edge-mean"):
+        return "grid cells have no edges: leave the edges out, or list the places"
     for name in model.covariates or ():
         if name not in grid.covariates:
             return f"grid cells have no {name!r}: leave the covariate out, or list the places"
@@ -58,7 +60,7 @@ def plan_raster(
 ) -> slice:
     """Check the arguments of `krige_raster`, even before the fit; return the rows it will write."""
     check_level(level)
-    if reason := why_no_raster(model, grid):
+    if reason := why_no_raster(model, data, grid):
         raise InputError(reason)
     rows = rows_between(data.times, first, last)
     check_raster(path, grid, rows.stop - rows.start, len(_layers(level)))

@@ -92,6 +92,11 @@ def test_places_must_match_the_sensors(refused):
     refused(f"{KRIGE} --at plane.csv --out a.csv", "lat")
 
 
+def test_a_raster_cannot_follow_edges(refused):
+    Path("e.csv").write_text("source,target\nS01,S02\n")
+    refused(f"{KRIGE} --edges e.csv --grid 20km --out a.tif", "no edges")
+
+
 def test_a_missing_extra_is_named(refused, monkeypatch):
     monkeypatch.setitem(sys.modules, "rasterio", None)
     refused(f"{KRIGE} --grid 20km --out a.tif", "stgraph[geotiff]")
