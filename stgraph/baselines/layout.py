@@ -10,7 +10,7 @@ from stgraph import space
 
 GLOBAL_SENSORS = 256  # up to here every estimate draws on all sensors
 _CELL_SENSORS = 24
-_CELL_NEIGHBOURS = 40
+_CELL_NEIGHBOURS = 80
 
 Index = np.ndarray | slice
 

@@ -250,18 +250,21 @@ class Kriger(Estimator):
     def estimate(
         self, data: SensorData, at: Any, *, level: float | None = None, rows: slice = slice(None)
     ) -> Field:
-        """As `predict`, as arrays. `rows` picks the steps; those around them are still read."""
+        """As `predict`, as arrays."""
         self._check_fitted()
         check_level(level)
         return self._field(self.chosen_, data, self._read_places(data, at, rows), level, rows)
 
-    def predict(self, data: SensorData, at: Any, *, level: float | None = None) -> pd.DataFrame:
+    def predict(
+        self, data: SensorData, at: Any, *, level: float | None = None, rows: slice = slice(None)
+    ) -> pd.DataFrame:
         """Estimate every step of `data` at the places `at`, a table or file like the sensors'.
 
         Returns `time,sensor,estimate,flag`, with `lower,upper` of `level`% intervals if asked.
-        The flag is "unsupported" where no working sensor is in reach.
+        The flag is "unsupported" where no working sensor is in reach. `rows` picks some of the
+        steps; those around them are still read.
         """
-        field = self.estimate(data, at, level=level)
+        field = self.estimate(data, at, level=level, rows=rows)
         bounds = None if field.lower is None or field.upper is None else (field.lower, field.upper)
         flags = {"unsupported": field.unsupported}
         return long_table(field.times, field.ids, field.estimate, bounds=bounds, flags=flags)

@@ -1,0 +1,57 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+import stgraph as sg
+from stgraph.models.kits import KITS, kits_loss
+from stgraph.nn.rff import RFF
+from stgraph.nn.stgc import STGC
+
+
+@pytest.fixture
+def adjacency():
+    torch.manual_seed(0)
+    return torch.rand(7, 7, dtype=torch.float64) * (torch.rand(7, 7) < 0.6)
+
+
+def gradients(output, *inputs):
+    return torch.autograd.grad(output.square().sum(), inputs)
+
+
+@pytest.mark.parametrize(("reach", "order", "steps"), [(1, 1, 5), (0, 1, 3), (2, 2, 6), (2, 1, 1)])
+def test_stgc_equals_the_dense_equation(adjacency, reach, order, steps):
+    layer = STGC(3, 4, reach=reach, order=order).double()
+    z = torch.randn(2, steps, 7, 3, dtype=torch.float64, requires_grad=True)
+    loopless = adjacency * (1 - torch.eye(7))
+    sides = [F.normalize(matrix, p=1) for matrix in (loopless.T, loopless)]
+    means = torch.cat([p.matrix_power(k + 1) @ z for k in range(order) for p in sides], -1)
+    padded = F.pad(means, (0, 0, 0, 0, reach, reach))
+    taps = enumerate(layer.taps.weight.split(4))
+    expected = (sum(padded[:, t : t + steps] @ weight.T for t, weight in taps) + layer.bias).relu()
+    ours = layer(z, sg.Graph.from_dense(adjacency))
+    torch.testing.assert_close(ours, expected)
+    inputs = (z, *layer.parameters())
+    torch.testing.assert_close(gradients(ours, *inputs), gradients(expected, *inputs))
+
+
+def test_rff_equals_the_dense_equation(adjacency):
+    layer, z = RFF(4), torch.randn(3, 7, 4)
+    observed = torch.arange(7) < 3
+    similarity = (F.cosine_similarity(z[:, :, None], z[:, None], dim=-1) + 1) / 2
+    score, index = similarity.masked_fill(observed[:, None] == observed, -1).max(-1)
+    match = score[..., None] * z.take_along_dim(index[..., None], 1)
+    torch.testing.assert_close(layer(z, observed), layer.fuse(torch.cat([z, match], -1)).relu())
+
+
+def test_the_loss_is_the_same_on_kernels_and_twins_and_reads_no_masked_cell(adjacency):
+    model, graph = KITS(2, width=8).double(), sg.Graph.from_dense(adjacency)
+    x, mask = torch.randn(2, 4, 7, 2, dtype=torch.float64), torch.rand(2, 4, 7, 1) < 0.5
+    mask = mask.expand_as(x)
+    native = kits_loss(model, x.masked_fill(~mask, torch.nan), mask, graph)
+    with sg.backend("reference"):
+        first = model(x, mask, graph)
+        second = model(first, ~mask, graph)
+    expected = F.l1_loss(first[mask], x[mask]) + F.l1_loss(second, torch.where(mask, x, first))
+    torch.testing.assert_close(native, expected)
+    weights = list(model.parameters())
+    torch.testing.assert_close(gradients(native, *weights), gradients(expected, *weights))
