@@ -13,6 +13,7 @@ from stgraph.native import (
     check_floating,
     check_shape,
     define_op,
+    runs_cuda,
     use_reference,
 )
 from stgraph.reference import rwr as twin
@@ -20,6 +21,7 @@ from stgraph.reference import rwr as twin
 MAX_STEPS = 1_000_000
 
 _solve_kernel = Kernel("rwr")
+_scratch_kernel = Kernel("rwr_scratch", host=True)
 _weight_grad_kernel = Kernel("rwr_weight_grad")
 
 
@@ -191,6 +193,13 @@ def _count(nodes: Tensor | None, values: Tensor | None) -> tuple[int, int]:
     return given.shape[0], given.shape[1]
 
 
+def _cuda_scratch(weight: Tensor, num_nodes: int, queries: int) -> Tensor:
+    size = torch.empty(1, dtype=torch.int64, device="cpu")
+    sizes = {"nodes": num_nodes, "capacity": weight.shape[0], "queries": queries}
+    _scratch_kernel(size.device, bytes=size, dtype=weight.dtype, **sizes)
+    return weight.new_empty(int(size), dtype=torch.uint8)
+
+
 def _solve(
     score: Tensor,
     structure: Tensor,
@@ -222,7 +231,7 @@ def _solve(
         seed_weight=None if values is None else values.contiguous(),
         score=score,
         degree=weight.new_empty(num_nodes, dtype=torch.float64),
-        scratch=None,
+        scratch=_cuda_scratch(weight, num_nodes, queries) if runs_cuda(weight) else None,
         **dict.fromkeys(("index", "allowed", "gradient", "seed_grad", "edge_terms")) | task,
         nodes=num_nodes,
         capacity=weight.shape[0],

@@ -30,7 +30,15 @@ struct RwrArgs {
              gradient, seed_grad, edge_terms, nodes, capacity, queries, width, columns,
              allowed_stride, max_steps, restart, tol, attached, dtype)
 };
-STG_CPU_KERNEL(rwr, RwrArgs)
+STG_KERNEL(rwr, RwrArgs)
+
+struct RwrScratchArgs {
+  int64_t* bytes;  // [1] receives the size of RwrArgs::scratch
+  int64_t nodes, capacity, queries;
+  Dtype dtype;
+  STG_FIELDS(bytes, nodes, capacity, queries, dtype)
+};
+STG_HOST_KERNEL(rwr_scratch, RwrScratchArgs)
 
 // The gradient of edge i -> j is the sum over queries of share[i] * (value[j] - mean[i]).
 enum RwrEdgeTerm : int { kRwrShare, kRwrValue, kRwrMean };
@@ -42,7 +50,12 @@ struct RwrWeightGradArgs {
   int64_t nodes, capacity, queries;
   Dtype dtype;
   STG_FIELDS(structure, edge_terms, grad, nodes, capacity, queries, dtype)
+
+  template <class T>
+  STG_HD const T* term(int64_t node, RwrEdgeTerm which) const {
+    return static_cast<const T*>(edge_terms) + (3 * node + which) * queries;
+  }
 };
-STG_CPU_KERNEL(rwr_weight_grad, RwrWeightGradArgs)
+STG_KERNEL(rwr_weight_grad, RwrWeightGradArgs)
 
 }  // namespace stg

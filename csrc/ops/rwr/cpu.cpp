@@ -5,6 +5,7 @@
 namespace stg::STG_ISA {
 namespace {
 
+using walk::Lanes;
 using walk::Walker;
 
 constexpr int64_t kMemoryBudget = int64_t{1} << 30;  // for the workers' buffers, beyond the first
@@ -43,7 +44,8 @@ class Solver {
       for (int64_t block = begin; block < end; ++block) {
         walk::GraphFacts facts;
         for (int64_t node = block * kBlock; node < std::min(args_.nodes, (block + 1) * kBlock); ++node) {
-          args_.degree[node] = facts.add_node(out, static_cast<const T*>(args_.weight), node);
+          args_.degree[node] = facts.add_edges(out, static_cast<const T*>(args_.weight), node, 0, 1);
+          facts.add_degree(args_.degree[node]);
         }
         blocks[block] = facts;
       }
@@ -124,15 +126,12 @@ template <class T>
 void weight_grad(const RwrWeightGradArgs& args, const Context& context) {
   const Csr out(args.structure, kOutgoing, args.nodes, args.capacity);
   const int64_t queries = args.queries, whole = queries - queries % kLanes<T>;
-  const auto term = [&](int64_t node, RwrEdgeTerm which) {
-    return static_cast<const T*>(args.edge_terms) + (3 * node + which) * queries;
-  };
   parallel_for(context, args.nodes, 16384 / (queries + 16), [&](int64_t begin, int64_t end, int) {
     for (int64_t node = begin; node < end; ++node) {
-      const T *share = term(node, kRwrShare), *mean = term(node, kRwrMean);
+      const T *share = args.term<T>(node, kRwrShare), *mean = args.term<T>(node, kRwrMean);
       for (int32_t k = out.start(node); k < out.start(node + 1); ++k) {
         if (!out.in_range(out.node[k], out.edge[k])) continue;
-        const T* value = term(out.node[k], kRwrValue);
+        const T* value = args.term<T>(out.node[k], kRwrValue);
         const auto tail = [&](const T* row) { return load_partial(row + whole, queries - whole); };
         Vec<T> sum = tail(share) * (tail(value) - tail(mean));
         for (int64_t q = 0; q < whole; q += kLanes<T>) {

@@ -9,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "ops/rwr/walk.h"
+#include "ops/rwr/sweep.h"
 
 namespace stg::STG_ISA {
 namespace {
@@ -23,21 +23,16 @@ std::unique_ptr<T[]> buffer(int64_t count) {
 template <class T>
 class Region {
  public:
-  struct Entry {
-    int32_t row;
-    T coefficient;  // (1 - restart) times the edge's transition probability
-  };
-
   std::vector<int32_t> row_of;  // [nodes], -1 outside the region
   std::unique_ptr<int32_t[]> node_of, start;
-  std::unique_ptr<Entry[]> entries;  // row r has those from start[r] to start[r + 1]
+  std::unique_ptr<walk::Entry<T>[]> entries;  // row r has those from start[r] to start[r + 1]
   int32_t size = 0;
 
   explicit Region(const RwrArgs& args)
       : row_of(args.nodes, -1),
         node_of(buffer<int32_t>(args.nodes + 1)),
         start(buffer<int32_t>(args.nodes + 1)),
-        entries(buffer<Entry>(args.capacity + 1)),
+        entries(buffer<walk::Entry<T>>(args.capacity + 1)),
         args_(args),
         out_(args.structure, kOutgoing, args.nodes, args.capacity),
         reach_(buffer<int32_t>(args.nodes + 1)) {}
@@ -68,13 +63,10 @@ class Region {
   // Copies the edges between the nodes found. Within each `window` rows, it sorts the rows by
   // length, which lets the processor predict where each ends.
   void build(int32_t window) {
-    const bool adjoint = args_.gradient != nullptr;
-    const Csr csr(args_.structure, adjoint ? kOutgoing : kIncoming, args_.nodes, args_.capacity);
+    const Csr csr(args_.structure, args_.gradient ? kOutgoing : kIncoming, args_.nodes, args_.capacity);
     window_ = window;
     for (int32_t row = 0; row < size; row += window) sort(csr, row, std::min(window, size - row));
 
-    const T* weight = static_cast<const T*>(args_.weight);
-    const double c = 1 - args_.restart;
     int32_t count = start[0] = 0;
     for (int32_t row = 0; row < size; ++row) {
       const int32_t node = node_of[row], first = csr.start(node);
@@ -83,9 +75,8 @@ class Region {
       for (int32_t k = first; k < first + length; ++k) {
         const int32_t other = csr.node[k];
         if (!csr.in_range(other, csr.edge[k])) continue;
-        const double w = weight[csr.edge[k]];
-        entries[count] = {row_of[other], T(c * w / args_.degree[adjoint ? node : other])};
-        count += (row_of[other] >= 0) & (w > 0);
+        entries[count] = {row_of[other], walk::coefficient<T>(args_, node, other, csr.edge[k])};
+        count += row_of[other] >= 0;
       }
       start[row + 1] = count;
     }

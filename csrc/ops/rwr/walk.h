@@ -14,31 +14,9 @@
 
 namespace stg::walk {
 
-// A long row is summed in pieces, with compensation.
-constexpr int kLongRow = 32, kPiece = 16;
-
 template <class T>
 STG_HD T at(const void* values, int64_t index) {
   return static_cast<const T*>(values)[index];
-}
-
-// Kahan's sum, of scalars or of SIMD vectors.
-template <class V>
-struct CarefulSum {
-  V sum{}, excess{};
-
-  STG_HD void add(const V& value) {
-    const V term = value - excess;
-    const V next = sum + term;
-    excess = (next - sum) - term;
-    sum = next;
-  }
-};
-
-// The share of a node's mass that follows the graph's own edges.
-template <class T>
-STG_HD T onward_share(double degree, T relation) {
-  return degree > 0 ? T(degree / (degree + relation)) : T(0);
 }
 
 STG_HD uint64_t scramble(uint64_t bits) {
@@ -55,11 +33,11 @@ struct GraphFacts {
   // in any edge order, with no flag that could go stale when the weights change.
   uint64_t asymmetry = 0;
 
-  // Takes in a node's out-edges, and returns its degree.
+  // Takes in every `stride`th of a node's out-edges from `first` on, and returns their weight.
   template <class T>
-  STG_HD double add_node(const Csr& out, const T* weight, int32_t node) {
+  STG_HD double add_edges(const Csr& out, const T* weight, int32_t node, int first, int stride) {
     double degree = 0;
-    for (int32_t k = out.start(node), end = out.start(node + 1); k < end; ++k) {
+    for (int32_t k = out.start(node) + first, end = out.start(node + 1); k < end; k += stride) {
       const int32_t other = out.node[k];
       if (!out.in_range(other, out.edge[k])) continue;
       const double w = weight[out.edge[k]];
@@ -68,15 +46,19 @@ struct GraphFacts {
       const int sign = w == 0 ? 0 : (node < other) - (other < node);
       asymmetry += sign * scramble(scramble(high << 32 | low) ^ bit_cast<uint64_t>(w));
     }
-    volume += degree;
-    if (degree > 0 && degree < min_degree) min_degree = degree;
     return degree;
   }
 
-  STG_HD void merge(const GraphFacts& other) {
+  STG_HD void add_degree(double degree) {
+    volume += degree;
+    if (degree > 0 && degree < min_degree) min_degree = degree;
+  }
+
+  STG_HD GraphFacts& merge(const GraphFacts& other) {
     volume += other.volume;
     min_degree = fmin(min_degree, other.min_degree);
     asymmetry += other.asymmetry;
+    return *this;
   }
 };
 
@@ -119,6 +101,15 @@ struct QueryFacts {
       if (node < args.nodes && args.degree[node] == 0) dead_score += score;
     }
   }
+
+  STG_HD QueryFacts& merge(const QueryFacts& other) {
+    total += other.total;
+    dead += other.dead;
+    energy += other.energy;
+    centre += other.centre;
+    dead_score += other.dead_score;
+    return *this;
+  }
 };
 
 // How a panel of queries iterates: at most `steps` sweeps, of which the last is a plain one.
@@ -136,18 +127,11 @@ STG_HD Schedule schedule_for(const RwrArgs& args, const GraphFacts& graph, doubl
   return {int(args.max_steps), false};
 }
 
-// Whether a plain sweep measures its change. Late in a slow walk, not every one needs to.
-STG_HD bool is_checked(int step) { return step < 24 || step % 3 == 0; }
-
-// The weight of Chebyshev step `step` (from 1), given that of the step before.
-STG_HD double next_momentum(const RwrArgs& args, int step, double previous) {
-  const double c = 1 - args.restart;
-  return step == 1 ? 1 : 1 / (1 - c * c * previous / (step == 2 ? 2 : 4));
-}
-
 // Whatever a query carries from step to step besides its vector.
 struct Walker {
-  double total, spread, centre;
+  double total, centre;  // as in QueryFacts
+  double spread;         // as in schedule_for
+  double scale;          // makes the finished row sum to 1, which removes the drift of rounding
   double hub, returned;
   double previous_hub, previous_returned;
   bool valid;
@@ -194,13 +178,11 @@ struct Walker {
     return total == 0 || c * c * change <= args.restart * args.tol * on_graph;
   }
 
-  // Ends the last sweep, whose entries sum to `mass`. Returns the factor that makes the row sum
-  // to 1, which removes the drift of rounding, and leaves the query's own score in `hub`.
-  STG_HD double finish(const RwrArgs& args, double mass) {
-    const double last_hub = next_hub(args);
-    const double scale = valid ? 1 / (mass + last_hub) : NAN;
-    hub = last_hub * scale;
-    return scale;
+  // Ends the last sweep, whose entries sum to `mass`, and leaves the query's own score in `hub`.
+  STG_HD void finish(const RwrArgs& args, double mass) {
+    hub = next_hub(args);
+    scale = valid ? 1 / (mass + hub) : NAN;
+    hub *= scale;
   }
 
  private:
@@ -258,15 +240,17 @@ struct Ranked {
   T score;
   int32_t node;
 
+  static STG_HD Ranked none() { return {0, -1}; }
+
   STG_HD bool beats(const Ranked& other) const {
     return score > other.score || (score == other.score && node < other.node);
   }
 };
 
 template <class T>
-STG_HD void store_ranked(const RwrArgs& args, int64_t query, int64_t place, Ranked<T> best,
-                         bool valid) {
-  static_cast<T*>(args.score)[query * args.columns + place] = valid ? best.score : T(NAN);
+STG_HD void store_ranked(const RwrArgs& args, const Walker& walker, int64_t query, int64_t place,
+                         Ranked<T> best) {
+  static_cast<T*>(args.score)[query * args.columns + place] = walker.valid ? best.score : T(NAN);
   args.index[query * args.columns + place] = best.node;
 }
 
