@@ -1,28 +1,24 @@
 """Random walk with restart, from nodes of a graph or from queries attached to it."""
 
 import math
-from typing import Any
+from numbers import Integral
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from stgraph.graph import Graph, check_structure
+from stgraph.graph import Graph
 from stgraph.native import (
-    Kernel,
     accumulation_dtype,
     check_floating,
     check_shape,
-    define_op,
-    runs_cuda,
     use_reference,
 )
-from stgraph.reference import rwr as twin
-
-MAX_STEPS = 1_000_000
-
-_solve_kernel = Kernel("rwr")
-_scratch_kernel = Kernel("rwr_scratch", host=True)
-_weight_grad_kernel = Kernel("rwr_weight_grad")
+from stgraph.ops._rwr_library import check_walk, rwr_op, rwr_topk_op
+from stgraph.reference.rwr import rwr as twin
+from stgraph.reference.rwr import rwr_attached as attached_twin
+from stgraph.reference.rwr import rwr_attached_topk as attached_topk_twin
+from stgraph.reference.rwr import rwr_topk as topk_twin
 
 
 def rwr(graph: Graph, seeds: Tensor, *, restart: float = 0.1, tol: float = 1e-6) -> Tensor:
@@ -37,7 +33,10 @@ def rwr(graph: Graph, seeds: Tensor, *, restart: float = 0.1, tol: float = 1e-6)
         restart: the probability of returning to `e` at each step.
         tol: a bound on each row's L1 error, before rounding.
     """
-    return _scores(graph, "seeds", torch.as_tensor(seeds), restart, tol)
+    walk = _prepare(graph, seeds, None, False, restart, tol)
+    if use_reference(seeds):
+        return twin(graph, seeds, restart=restart, tol=tol)
+    return walk.scores()
 
 
 def rwr_attached(
@@ -49,7 +48,10 @@ def rwr_attached(
         relations: `[..., N]`, the weight of the edges both ways between the query and each node.
             The query also has a self-loop of weight 1.
     """
-    return _scores(graph, "relations", relations, restart, tol)
+    walk = _prepare(graph, relations, None, True, restart, tol)
+    if use_reference(relations):
+        return attached_twin(graph, relations, restart=restart, tol=tol)
+    return walk.scores()
 
 
 def rwr_topk(
@@ -71,7 +73,11 @@ def rwr_topk(
         allowed: boolean, broadcasting to `[..., N]`: the nodes that may be returned. The walk
             still passes through the others.
     """
-    return _best(graph, "seeds", torch.as_tensor(seeds), None, k, allowed, restart, tol)
+    walk = _prepare(graph, seeds, None, False, restart, tol)
+    _check_top(k, allowed, (*walk.batch, graph.num_nodes))
+    if use_reference(seeds):
+        return topk_twin(graph, seeds, k, allowed=allowed, restart=restart, tol=tol)
+    return walk.best(k, allowed)
 
 
 def rwr_attached_topk(
@@ -90,64 +96,69 @@ def rwr_attached_topk(
         nodes: makes the relations sparse. Both are then `[..., M]`, and `relations[..., m]` ties
             the query to `nodes[..., m]`. Node -1 is padding, and repeats add up.
     """
-    return _best(graph, "relations", relations, nodes, k, allowed, restart, tol)
+    walk = _prepare(graph, relations, nodes, True, restart, tol)
+    _check_top(k, allowed, (*walk.batch, graph.num_nodes))
+    if use_reference(relations):
+        return attached_topk_twin(
+            graph, relations, k, nodes=nodes, allowed=allowed, restart=restart, tol=tol
+        )
+    return walk.best(k, allowed)
 
 
-def _scores(graph: Graph, name: str, seeds: Tensor, restart: float, tol: float) -> Tensor:
-    batch, dtype, weight, nodes, values = _flatten(graph, name, seeds, None, restart, tol)
-    walk = (graph.num_nodes, name == "relations", restart, tol)
-    if use_reference(weight):
-        score = twin.rwr(graph.edge_index, weight, nodes, values, *walk)
-    else:
-        score = _rwr(graph.structure, weight, nodes, values, *walk)
-    return score.reshape(*batch, score.shape[1]).to(dtype)
+class _Walk(NamedTuple):
+    """Checked arguments, with the queries flattened for the registered ops."""
+
+    structure: Tensor
+    weight: Tensor  # float32 or float64
+    nodes: Tensor | None
+    values: Tensor | None
+    options: tuple[int, bool, float, float]  # num_nodes, attached, restart, tol
+    batch: tuple[int, ...]
+    dtype: torch.dtype  # of the result
+
+    def scores(self) -> Tensor:
+        score = rwr_op(self.structure, self.weight, self.nodes, self.values, *self.options)
+        return score.view(*self.batch, score.shape[1]).to(self.dtype)
+
+    def best(self, k: int, allowed: Tensor | None) -> tuple[Tensor, Tensor]:
+        num_nodes = self.options[0]
+        if allowed is not None:
+            batch = allowed.shape[:-1] if math.prod(allowed.shape[:-1]) == 1 else self.batch
+            allowed = allowed.expand(*batch, num_nodes).reshape(math.prod(batch), num_nodes)
+        values = None if self.values is None else self.values.detach()
+        score, index = rwr_topk_op(
+            self.structure, self.weight.detach(), self.nodes, values, *self.options, k, allowed
+        )
+        return score.view(*self.batch, k).to(self.dtype), index.view(*self.batch, k)
 
 
-def _best(
-    graph: Graph,
-    name: str,
-    seeds: Tensor,
-    nodes: Tensor | None,
-    k: int,
-    allowed: Tensor | None,
-    restart: float,
-    tol: float,
-) -> tuple[Tensor, Tensor]:
-    _check_k(k)
-    batch, dtype, weight, nodes, values = _flatten(graph, name, seeds.detach(), nodes, restart, tol)
-    if allowed is not None:
-        allowed = _flatten_allowed(allowed, batch, graph.num_nodes)
-    walk = (graph.num_nodes, name == "relations", restart, tol, k, allowed)
-    if use_reference(weight):
-        score, index = twin.rwr_topk(graph.edge_index, weight.detach(), nodes, values, *walk)
-    else:
-        score, index = _rwr_topk(graph.structure, weight.detach(), nodes, values, *walk)
-    return score.reshape(*batch, k).to(dtype), index.reshape(*batch, k)
-
-
-def _flatten(
-    graph: Graph, name: str, seeds: Tensor, nodes: Tensor | None, restart: float, tol: float
-) -> tuple[torch.Size, torch.dtype, Tensor, Tensor | None, Tensor | None]:
-    """The batch shape and the result's dtype, then the weights, nodes and values for the op."""
-    _check_walk(restart, tol)
+def _prepare(
+    graph: Graph, seeds: Tensor, nodes: Tensor | None, attached: bool, restart: float, tol: float
+) -> _Walk:
+    name = "relations" if attached else "seeds"
+    if not isinstance(graph, Graph):
+        raise TypeError(f"graph must be a Graph, got {type(graph).__name__}")
+    if not isinstance(seeds, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(seeds).__name__}")
     if seeds.device != graph.device:
         raise ValueError(f"{name} must be on {graph.device}, got {seeds.device}")
-    dtype = graph.weight.dtype
-    if name == "seeds" and not seeds.is_floating_point():
-        weight = graph.weight.to(accumulation_dtype(dtype))
-        return seeds.shape, dtype, weight, _as_nodes(name, seeds).reshape(-1, 1), None
+    check_walk(restart, tol)
 
-    check_floating(name, seeds, min_dims=1)
-    batch = seeds.shape[:-1]
-    flat = (math.prod(batch), seeds.shape[-1])
-    if nodes is None:
-        check_shape(name, seeds, (*batch, graph.num_nodes))
+    dtype, values = graph.weight.dtype, None
+    if not attached and not seeds.is_floating_point():
+        batch, nodes = seeds.shape, _as_nodes(name, seeds).reshape(-1, 1)
     else:
-        check_shape("nodes", nodes, seeds.shape)
-        nodes = _as_nodes("nodes", nodes).reshape(flat)
-    dtype = torch.promote_types(dtype, seeds.dtype)
-    wide = accumulation_dtype(dtype)
-    return batch, dtype, graph.weight.to(wide), nodes, seeds.reshape(flat).to(wide)
+        check_floating(name, seeds, min_dims=1)
+        batch, dtype = seeds.shape[:-1], torch.promote_types(dtype, seeds.dtype)
+        values = seeds.reshape(math.prod(batch), seeds.shape[-1]).to(accumulation_dtype(dtype))
+        if nodes is None:
+            check_shape(name, seeds, (*batch, graph.num_nodes))
+        else:
+            check_shape("nodes", nodes, seeds.shape)
+            nodes = _as_nodes("nodes", nodes).reshape(values.shape)
+    weight = graph.weight.to(accumulation_dtype(dtype))
+    options = (graph.num_nodes, attached, restart, tol)
+    return _Walk(graph.structure, weight, nodes, values, options, tuple(batch), dtype)
 
 
 def _as_nodes(name: str, nodes: Tensor) -> Tensor:
@@ -156,198 +167,12 @@ def _as_nodes(name: str, nodes: Tensor) -> Tensor:
     return nodes.long()
 
 
-def _flatten_allowed(allowed: Tensor, batch: torch.Size, num_nodes: int) -> Tensor:
-    """`[1, N]` if all queries share the mask, else `[Q, N]`."""
-    full = (*batch, num_nodes)
+def _check_top(k: int, allowed: Tensor | None, shape: tuple[int, ...]) -> None:
+    if not isinstance(k, Integral) or k < 0:
+        raise ValueError(f"k must be a whole number, 0 or more, got {k!r}")
+    if allowed is None:
+        return
     check_shape("allowed", allowed, allowed.shape, torch.bool)
-    sizes = zip(reversed(allowed.shape), reversed(full), strict=False)
-    if allowed.dim() > len(full) or any(size not in (1, wanted) for size, wanted in sizes):
-        raise ValueError(f"allowed must broadcast to {list(full)}, got {list(allowed.shape)}")
-    if math.prod(allowed.shape[:-1]) == 1:
-        return allowed.reshape(1, allowed.numel()).expand(1, num_nodes)
-    return allowed.expand(full).reshape(math.prod(batch), num_nodes)
-
-
-def _check_k(k: int) -> None:
-    if k < 0:
-        raise ValueError(f"k must not be negative, got {k}")
-
-
-def _check_walk(restart: float, tol: float) -> None:
-    if not 0 < restart <= 1:
-        raise ValueError(f"restart must be above 0 and at most 1, got {restart}")
-    if not 0 < tol < math.inf:
-        raise ValueError(f"tol must be positive and finite, got {tol}")
-    if twin.step_limit(restart, tol) > MAX_STEPS:
-        raise ValueError(f"restart={restart} with tol={tol} needs over {MAX_STEPS:,} iterations")
-
-
-# The registered ops. Their queries are `nodes` and `values`, both [Q, M]: with no `nodes`, entry m
-# is node m, and with no `values`, each weighs 1.
-
-
-def _count(nodes: Tensor | None, values: Tensor | None) -> tuple[int, int]:
-    given = values if nodes is None else nodes
-    if given is None or given.dim() != 2:
-        raise ValueError("nodes or values must have shape [Q, M]")
-    return given.shape[0], given.shape[1]
-
-
-def _cuda_scratch(weight: Tensor, num_nodes: int, queries: int) -> Tensor:
-    size = torch.empty(1, dtype=torch.int64, device="cpu")
-    sizes = {"nodes": num_nodes, "capacity": weight.shape[0], "queries": queries}
-    _scratch_kernel(size.device, bytes=size, dtype=weight.dtype, **sizes)
-    return weight.new_empty(int(size), dtype=torch.uint8)
-
-
-def _solve(
-    score: Tensor,
-    structure: Tensor,
-    weight: Tensor,
-    nodes: Tensor | None,
-    values: Tensor | None,
-    num_nodes: int,
-    attached: bool,
-    restart: float,
-    tol: float,
-    **task: Tensor | None,
-) -> None:
-    """Checks the arguments that all three ops share, and runs the kernel."""
-    check_structure(structure, weight, num_nodes)
-    _check_walk(restart, tol)
-    queries, width = _count(nodes, values)
-    sparse = attached and "index" in task  # the only task that takes any number of entries
-    if nodes is not None and not sparse and (attached or values is not None or width != 1):
-        raise ValueError("nodes must be [Q, 1] and come without values, except in attached top-k")
-    if values is not None:
-        shape = (queries, num_nodes if nodes is None else width)
-        check_shape("values", values, shape, weight.dtype)
-    allowed = task.get("allowed")
-    _solve_kernel(
-        weight.device,
-        structure=structure.contiguous(),
-        weight=weight.contiguous(),
-        seed_node=None if nodes is None else nodes.contiguous(),
-        seed_weight=None if values is None else values.contiguous(),
-        score=score,
-        degree=weight.new_empty(num_nodes, dtype=torch.float64),
-        scratch=_cuda_scratch(weight, num_nodes, queries) if runs_cuda(weight) else None,
-        **dict.fromkeys(("index", "allowed", "gradient", "seed_grad", "edge_terms")) | task,
-        nodes=num_nodes,
-        capacity=weight.shape[0],
-        queries=queries,
-        width=width,
-        columns=score.shape[1],
-        allowed_stride=num_nodes if allowed is not None and allowed.shape[0] > 1 else 0,
-        max_steps=twin.step_limit(restart, tol),
-        restart=restart,
-        tol=tol,
-        attached=attached,
-        dtype=weight.dtype,
-    )
-
-
-def _empty_scores(*walk: Any) -> Tensor:
-    _, weight, nodes, values, num_nodes, attached, _, _ = walk
-    return weight.new_empty(_count(nodes, values)[0], num_nodes + int(attached))
-
-
-def _forward(*walk: Any) -> Tensor:
-    score = _empty_scores(*walk)
-    _solve(score, *walk)
-    return score
-
-
-def _empty_best(*arguments: Any) -> tuple[Tensor, Tensor]:
-    _, weight, nodes, values, *_, k, _ = arguments
-    _check_k(k)
-    shape = (_count(nodes, values)[0], k)
-    return weight.new_empty(shape), weight.new_empty(shape, dtype=torch.int64)
-
-
-def _forward_best(*arguments: Any) -> tuple[Tensor, Tensor]:
-    *walk, _, allowed = arguments
-    score, index = _empty_best(*arguments)
-    if allowed is not None:
-        rows = 1 if allowed.shape[:1] == (1,) else score.shape[0]
-        check_shape("allowed", allowed, (rows, walk[4]))
-        allowed = allowed.contiguous()
-    _solve(score, *walk, index=index, allowed=allowed)
-    return score, index
-
-
-def _empty_grads(*arguments: Any) -> tuple[Tensor, Tensor]:
-    _, weight, nodes, values, num_nodes, *_, for_weight, for_values = arguments
-    queries = _count(nodes, values)[0] if for_values else 0
-    return weight.new_zeros(weight.shape[0] if for_weight else 0), weight.new_empty(
-        queries, num_nodes
-    )
-
-
-def _gradients(*arguments: Any) -> tuple[Tensor, Tensor]:
-    *walk, score, gradient, for_weight, for_values = arguments
-    structure, weight, nodes, values, num_nodes, attached, _, _ = walk
-    queries = _count(nodes, values)[0]
-    for name, tensor in (("score", score), ("gradient", gradient)):
-        check_shape(name, tensor, (queries, num_nodes + attached), weight.dtype)
-    weight_grad, seed_grad = _empty_grads(*arguments)
-    edge_terms = weight.new_empty(num_nodes, 3, queries) if for_weight else None
-    if gradient.numel():
-        _solve(
-            score.contiguous(),
-            *walk,
-            gradient=gradient.contiguous(),
-            seed_grad=seed_grad if for_values else None,
-            edge_terms=edge_terms,
-        )
-    if for_weight:
-        check_structure(structure, weight, num_nodes)
-        _weight_grad_kernel(
-            weight.device,
-            structure=structure.contiguous(),
-            edge_terms=edge_terms,
-            grad=weight_grad,
-            nodes=num_nodes,
-            capacity=weight.shape[0],
-            queries=queries,
-            dtype=weight.dtype,
-        )
-    return weight_grad, seed_grad
-
-
-def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:4], output)
-    ctx.options = inputs[4:]
-
-
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    *tensors, score = ctx.saved_tensors
-    for_weight, for_values = ctx.needs_input_grad[1], ctx.needs_input_grad[3]
-    grads = _rwr_backward(*tensors, *ctx.options, score, gradient, for_weight, for_values)
-    return (
-        None,
-        grads[0] if for_weight else None,
-        None,
-        grads[1] if for_values else None,
-        *[None] * 4,
-    )
-
-
-_WALK = (
-    "Tensor structure, Tensor weight, Tensor? nodes, Tensor? values, SymInt num_nodes, "
-    "bool attached, float restart, float tol"
-)
-_rwr = define_op(
-    f"rwr({_WALK}) -> Tensor", _forward, fake=_empty_scores, setup_context=_save, backward=_backward
-)
-_rwr_topk = define_op(
-    f"rwr_topk({_WALK}, SymInt k, Tensor? allowed) -> (Tensor, Tensor)",
-    _forward_best,
-    fake=_empty_best,
-)
-_rwr_backward = define_op(
-    f"rwr_backward({_WALK}, Tensor score, Tensor gradient, bool for_weight, bool for_values)"
-    " -> (Tensor, Tensor)",
-    _gradients,
-    fake=_empty_grads,
-)
+    sizes = zip(reversed(allowed.shape), reversed(shape), strict=False)
+    if allowed.dim() > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
+        raise ValueError(f"allowed must broadcast to {list(shape)}, got {list(allowed.shape)}")

@@ -1,15 +1,13 @@
-"""Random walk with restart in plain torch.
-
-Queries are `nodes` and `values`, both `[Q, M]`. With no `nodes`, entry m is node m; with no
-`values`, each entry weighs 1. They are restart weights, or relations when `attached`.
-"""
+"""Random walk with restart in plain torch; `stgraph.ops.rwr` describes the four forms."""
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-CHUNK = 1 << 24  # the most elements that a temporary of the top-k form should have
+from stgraph.graph import Graph
+from stgraph.native import accumulation_dtype
 
 
 def step_limit(restart: float, tol: float) -> int:
@@ -19,96 +17,110 @@ def step_limit(restart: float, tol: float) -> int:
     return max(1, math.ceil(math.log(tol / 2) / math.log1p(-restart)))
 
 
-def rwr(
-    edge_index: Tensor,  # [2, E]
-    weight: Tensor,  # [E] or longer
-    nodes: Tensor | None,
-    values: Tensor | None,
-    num_nodes: int,
-    attached: bool,
-    restart: float,
-    tol: float,
-) -> Tensor:  # [Q, N], or [Q, N + 1] when attached
-    """Power iteration, which autograd differentiates step by step."""
-    source, target = edge_index
-    weight = weight[: len(source)]
-    seeds = _dense_seeds(nodes, values, num_nodes, weight.dtype)
-    valid = _are_weights(seeds).all(1, keepdim=True) & _are_weights(weight).all()
-    if not attached:
-        valid = valid & (seeds.sum(1, keepdim=True) > 0)
-    seeds = torch.where(valid, seeds, 1)
+def rwr(graph: Graph, seeds: Tensor, *, restart: float = 0.1, tol: float = 1e-6) -> Tensor:
+    return _walk(graph, _restart_weights(graph, seeds), False, restart, tol)
 
-    degree = weight.new_zeros(num_nodes).index_add(0, source, weight)
-    stuck = degree == 0  # edges of weight 0 out of such a node get no gradient
-    weight = torch.where(stuck[source], 0, weight)
-    degree = torch.where(stuck, 0, degree)
+
+def rwr_attached(
+    graph: Graph, relations: Tensor, *, restart: float = 0.1, tol: float = 1e-6
+) -> Tensor:
+    return _walk(graph, relations, True, restart, tol)
+
+
+@torch.no_grad()
+def rwr_topk(
+    graph: Graph,
+    seeds: Tensor,
+    k: int,
+    *,
+    allowed: Tensor | None = None,
+    restart: float = 0.1,
+    tol: float = 1e-6,
+) -> tuple[Tensor, Tensor]:
+    seeds = _restart_weights(graph, seeds)
+    score = _walk(graph, seeds, False, restart, tol)
+    solved = (score > 0).any(-1, keepdim=True)
+    return _best(score * (seeds == 0), solved, k, allowed)
+
+
+@torch.no_grad()
+def rwr_attached_topk(
+    graph: Graph,
+    relations: Tensor,
+    k: int,
+    *,
+    nodes: Tensor | None = None,
+    allowed: Tensor | None = None,
+    restart: float = 0.1,
+    tol: float = 1e-6,
+) -> tuple[Tensor, Tensor]:
+    if nodes is None:
+        score = _walk(graph, relations, True, restart, tol)
+    else:
+        dtype = torch.promote_types(graph.weight.dtype, relations.dtype)
+        dense = _scatter(graph.num_nodes, nodes, relations.to(accumulation_dtype(dtype)))
+        score = _walk(graph, dense[..., :-1], True, restart, tol) + dense[..., -1:]
+        score = score.to(dtype)
+    return _best(score[..., :-1], ~score[..., -1:].isnan(), k, allowed)
+
+
+def _walk(graph: Graph, seeds: Tensor, attached: bool, restart: float, tol: float) -> Tensor:
+    """Power iteration from `[..., N]` weights, which autograd differentiates step by step."""
+    dtype = torch.promote_types(graph.weight.dtype, seeds.dtype)
+    source, target = graph.edge_index
+    weight = graph.weight[: len(source)].to(accumulation_dtype(dtype))
+    valid = _are_weights(seeds).all(-1, keepdim=True) & _are_weights(weight).all()
+    if not attached:
+        valid = valid & (seeds > 0).any(-1, keepdim=True)
+    seeds = torch.where(valid, seeds.to(weight.dtype), 1)
+
+    def out_degree(weight: Tensor) -> Tensor:
+        return weight.new_zeros(graph.num_nodes).index_add(0, source, weight)
+
+    weight = weight * (out_degree(weight) > 0)[source]  # a dead end's edges get no gradient
+    degree = out_degree(weight)
     if attached:
         # The query is one more node, with edges to and from the others, and a self-loop.
-        ties = torch.nn.functional.pad(seeds, (0, 1), value=1)
-        degree = torch.cat([degree + seeds, ties.sum(1, keepdim=True)], 1)
-        start = torch.nn.functional.pad(torch.zeros_like(seeds), (0, 1), value=1)
+        ties = pad(seeds, (0, 1), value=1)
+        degree = torch.cat([degree + seeds, ties.sum(-1, keepdim=True)], -1)
+        start = pad(torch.zeros_like(seeds), (0, 1), value=1)
     else:
-        start = seeds / seeds.sum(1, keepdim=True)
+        start = seeds / seeds.sum(-1, keepdim=True)
     dead = degree == 0
 
     p = start
     for _ in range(step_limit(restart, tol)):
-        share = torch.where(dead, 0, p) / torch.where(dead, 1, degree)
-        moved = ((p * dead).sum(1, keepdim=True) * start).index_add(
-            1, target, share[:, source] * weight
-        )
+        share = (p * ~dead) / (degree + dead)
+        moved = (p * dead).sum(-1, keepdim=True) * start
+        moved = moved.index_add(-1, target, share[..., source] * weight)
         if attached:
-            to_query = (share * ties).sum(1, keepdim=True)
-            moved = moved + torch.cat([share[:, -1:] * seeds, to_query], 1)
+            to_query = (share * ties).sum(-1, keepdim=True)
+            moved = moved + torch.cat([share[..., -1:] * seeds, to_query], -1)
         p = restart * start + (1 - restart) * moved
-    return torch.where(valid, p, math.nan)
+    return torch.where(valid, p, math.nan).to(dtype)
 
 
-def rwr_topk(
-    edge_index: Tensor,
-    weight: Tensor,
-    nodes: Tensor | None,
-    values: Tensor | None,
-    num_nodes: int,
-    attached: bool,
-    restart: float,
-    tol: float,
-    k: int,
-    allowed: Tensor | None,  # [Q, N] or [1, N]
-) -> tuple[Tensor, Tensor]:  # [Q, k] each
-    """Sorts the rows of `rwr`, a few at a time."""
-    queries = next(len(given) for given in (nodes, values) if given is not None)
-    step = max(1, CHUNK // (1 + num_nodes + edge_index.shape[1]))
-    scores, indices = [], []
-    for first in range(0, max(queries, 1), step):
-        rows = slice(first, first + step)
-        chunk = [None if given is None else given[rows] for given in (nodes, values)]
-        seeds = _dense_seeds(chunk[0], chunk[1], num_nodes, weight.dtype)
-        p = rwr(edge_index, weight, None, seeds, num_nodes, attached, restart, tol)
-        failed = p.isnan().any(1, keepdim=True) | (p.shape[1] == 0)
-        eligible = ~failed & (attached | (seeds == 0))
-        if allowed is not None:
-            eligible = eligible & allowed.expand(queries, num_nodes)[rows]
-        padded = torch.nn.functional.pad(torch.where(eligible, p[:, :num_nodes], 0), (0, k))
-        score, index = padded.sort(dim=1, descending=True, stable=True)
-        scores.append(torch.where(failed, math.nan, score[:, :k]))
-        indices.append(torch.where(score[:, :k] > 0, index[:, :k], -1))
-    return torch.cat(scores), torch.cat(indices)
+def _best(score: Tensor, solved: Tensor, k: int, allowed: Tensor | None) -> tuple[Tensor, Tensor]:
+    score = torch.where(solved if allowed is None else solved & allowed, score, 0)
+    score, index = pad(score, (0, k)).sort(dim=-1, descending=True, stable=True)
+    score, index = score[..., :k], index[..., :k]
+    return torch.where(solved, score, math.nan), torch.where(score > 0, index, -1)
 
 
-def _dense_seeds(
-    nodes: Tensor | None, values: Tensor | None, num_nodes: int, dtype: torch.dtype
-) -> Tensor:
-    """`[Q, N]`. Node -1 is padding; a bad entry turns its row into NaN."""
-    if nodes is None:
-        assert values is not None
-        return values
-    if values is None:
-        values = torch.ones_like(nodes, dtype=dtype)
-    bad = (nodes < -1) | (nodes >= num_nodes) | ((nodes >= 0) & (values < 0))
-    column = torch.where(bad | (nodes < 0), num_nodes, nodes)
-    dense = values.new_zeros(len(nodes), num_nodes + 1).scatter_add(1, column, values)
-    return dense[:, :num_nodes].masked_fill(bad.any(1, keepdim=True), math.nan)
+def _restart_weights(graph: Graph, seeds: Tensor) -> Tensor:
+    if seeds.is_floating_point():
+        return seeds
+    every_node = torch.arange(graph.num_nodes, device=seeds.device)
+    return (seeds[..., None] == every_node).to(graph.weight.dtype)
+
+
+def _scatter(num_nodes: int, nodes: Tensor, values: Tensor) -> Tensor:
+    """Sparse rows as `[..., N + 1]`. The last column is 0, or NaN if the row has a bad entry."""
+    padding = nodes == -1
+    bad = ~padding & ((nodes < 0) | (nodes >= num_nodes) | ~_are_weights(values))
+    column = torch.where(padding | bad, num_nodes, nodes.long())
+    values = values.masked_fill(padding, 0).masked_fill(bad, math.nan)
+    return values.new_zeros(*nodes.shape[:-1], num_nodes + 1).scatter_add(-1, column, values)
 
 
 def _are_weights(values: Tensor) -> Tensor:

@@ -29,6 +29,9 @@ struct RwrArgs {
   STG_FIELDS(structure, weight, seed_node, seed_weight, score, degree, scratch, index, allowed,
              gradient, seed_grad, edge_terms, nodes, capacity, queries, width, columns,
              allowed_stride, max_steps, restart, tol, attached, dtype)
+
+  // An empty tensor's address is null, so it would be taken for an absent one.
+  bool is_empty() const { return queries == 0 || columns == 0; }
 };
 STG_KERNEL(rwr, RwrArgs)
 

@@ -19,7 +19,6 @@ class Solver {
   void run() {
     measure_graph();
     start_walkers();
-    if (args_.queries == 0) return;
     Region<T> region(args_);
     if (stays_local(region)) return solve_each<Lanes<T, T, 1>>(region, true);
     region.cover();
@@ -146,6 +145,7 @@ void weight_grad(const RwrWeightGradArgs& args, const Context& context) {
 }  // namespace
 
 void rwr(const RwrArgs& args, const Context& context) {
+  if (args.is_empty()) return;
   dispatch_wide_dtype(args.dtype, [&](auto tag) { Solver<decltype(tag)>(args, context).run(); });
 }
 

@@ -151,6 +151,7 @@ __global__ void weight_grad(const RwrWeightGradArgs args, int group) {
 }  // namespace
 
 void rwr(const RwrArgs& args, const Context& context) {
+  if (args.is_empty()) return;
   dispatch_wide_dtype(args.dtype, [&](auto tag) {
     using T = decltype(tag);
     const Layout layout(args.nodes, args.capacity, args.queries, sizeof(T));
