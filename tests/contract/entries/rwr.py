@@ -75,8 +75,6 @@ def contract(name, op, forms, invalid, *, top=False, **options):
             draw(st.sampled_from([3, 1, 9, 0])),
         )
 
-    if top:
-        options |= {"constants": ("graph", "seeds", "relations"), "gradcheck": False}
     return Contract(
         name=name,
         op=op,
@@ -85,6 +83,7 @@ def contract(name, op, forms, invalid, *, top=False, **options):
         large=lambda: make(forms[0], random_graph(600, 1500, hub=True), (70,), 0.5),
         many_rows=lambda: make(forms[0], random_graph(2, 3), (66_000,)),
         invalid=INVALID + invalid + INVALID_TOP * top,
+        gradcheck=not top,  # top-k scores carry no gradient
         **options,
     )
 
