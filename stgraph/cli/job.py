@@ -164,5 +164,6 @@ class Job:
         try:
             return sg.evaluate(copy, self.data, **self._level)
         except InputError as error:
-            warn(f"the report has no held-out scores: {error}")
+            cause = str(error).partition(": ")[0]  # the rest is advice for `stgraph evaluate`
+            warn(f"the report has no held-out scores: {cause}")
             return None

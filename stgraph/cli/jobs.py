@@ -81,8 +81,8 @@ def _krige_grid(job: "Job", out: Path, cell: str, crs: str | None, **options: An
     job.fit()
     if leads():
         share = sg.krige_raster(job.model, job.data, grid, out, **options)
-        cells = f"{grid.width:,} x {grid.height:,} cells"
-        say(f"Wrote {out}: {cells} at {rows.stop - rows.start:,} times")
+        cells, steps = f"{grid.width:,} x {grid.height:,} cells", rows.stop - rows.start
+        say(f"Wrote {out}: {cells}, {steps:,} time{'s' * (steps > 1)}")
         if share:
             warn(f"{100 * share:.3g}% of its values are unsupported: out of the sensors' reach")
     job.finish()

@@ -24,7 +24,8 @@ def as_flags(message: str) -> str:
         if name not in KEYWORDS:
             return match[0]
         if not equals:
-            opens = match.start() == 0 and name not in _PLAIN_WORDS
+            meant = name not in _PLAIN_WORDS or message.startswith(f"{name} must")
+            opens = match.start() == 0 and meant
             return flag(name) if opens or "_" in name else name
         if value in (None, "True", "False"):
             return flag(f"no_{name}" if value == "False" else name)

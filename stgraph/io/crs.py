@@ -24,7 +24,7 @@ def projection(crs: str | None, geographic: bool) -> Any:
     rasterio = require("rasterio", "geotiff", "a CRS for x,y coordinates")
     try:
         with rasterio.Env():  # or GDAL prints an error of its own
-            parsed = rasterio.crs.CRS.from_user_input(crs)
+            parsed = rasterio.crs.CRS.from_user_input(f"EPSG:{crs}" if str(crs).isdigit() else crs)
     except ValueError as error:
         raise InputError(f"crs {crs!r} is not known: give a code such as EPSG:32631") from error
     if not parsed.is_projected:

@@ -54,9 +54,9 @@ def maps(
 
     def layers(table: pd.DataFrame) -> np.ndarray:
         found = model.estimate(data, at=table, level=level, rows=slice(row, row + 1))
-        rows = (
-            [found.estimate] if level is None else [found.estimate, (found.upper - found.lower) / 2]
-        )
+        rows = [found.estimate]
+        if found.lower is not None and found.upper is not None:
+            rows.append((found.upper - found.lower) / 2)
         return np.where(found.unsupported, np.nan, rows)[:, 0]
 
     surface = None if grid is None else layers(grid.places())
@@ -73,7 +73,9 @@ def maps(
     for index, axes in enumerate(axes_list):
         drawn = [layer[index] for layer in (surface, marked) if layer is not None]
         norm = Normalize(0 if index else None)
-        norm.autoscale_None(np.ma.masked_invalid(np.concatenate(drawn if index else [*drawn, known])))
+        norm.autoscale_None(
+            np.ma.masked_invalid(np.concatenate(drawn if index else [*drawn, known]))
+        )
         colours: dict[str, Any] = {"cmap": "Purples" if index else "RdYlBu_r", "norm": norm}
         if grid is not None and surface is not None:
             shift = 360 * np.round((points[:, 0].mean() - grid.x.mean()) / 360) * geographic

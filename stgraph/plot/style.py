@@ -81,7 +81,7 @@ def time_axis(axes: Axes, times: pd.Index | pd.Series) -> None:
     axes.grid(axis="y")
     axes.margins(x=0.01)
     if pd.api.types.is_datetime64_any_dtype(times):
-        locator = dates.AutoDateLocator(minticks=3, maxticks=6)
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)
         axes.xaxis.set_major_locator(locator)
         formatter = dates.ConciseDateFormatter(locator, formats=_DATES, zero_formats=_ROUND_DATES)
         formatter.offset_formats = ["", "%Y", "%Y", "%Y", "%d %b %Y", "%d %b %Y %H:%M"]

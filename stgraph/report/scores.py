@@ -64,7 +64,7 @@ def _number(value: Any) -> str:
         return str(value)
     if not np.isfinite(value):
         return "–"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.3g}".rstrip(".")
+    return f"{value:,.0f}" if abs(float(value)) >= 1000 else f"{value:#.3g}".rstrip(".")
 
 
 def _ranked(scores: pd.DataFrame, model: Estimator, ours: str) -> Table:

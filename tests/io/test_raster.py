@@ -73,6 +73,18 @@ def test_a_network_across_the_date_line_gets_a_small_grid():
     assert np.abs(read_places(grid.places())["lon"]).min() == pytest.approx(179.5)
 
 
+@pytest.mark.parametrize("name", ["map.tif", "map.nc"])
+def test_a_planar_raster_keeps_its_crs_and_position(tmp_path, name):
+    grid = Grid.around(PLANE, "2km", crs="32631")
+    shape = (1, grid.height, grid.width)
+    block = Block(slice(None), slice(None), np.ones((1, *shape)), np.zeros(shape, bool))
+    write_raster(tmp_path / name, grid, pd.Index([7]), [block])
+    source = tmp_path / name if name == "map.tif" else f"netcdf:{tmp_path / name}:estimate"
+    with rasterio.open(source) as raster:
+        assert raster.crs.to_epsg() == 32631
+        assert raster.xy(0, 0) == (500_000, 5_004_000)
+
+
 def test_planar_cells_follow_the_units_of_the_crs():
     assert Grid.around(PLANE, "2km", crs="EPSG:32631").dx == 2000
     assert Grid.around(PLANE, "2km", crs="EPSG:2263").dx == pytest.approx(6561.67, abs=0.01)  # feet
