@@ -90,12 +90,10 @@ void tile_column(int64_t left, const A* rows, int count, int64_t depth, const Ve
   }
 }
 
-// Nodes in ascending order. Tiles are filled up with the last one, which loses every tie to itself.
+// Nodes in ascending order.
 struct NodeList {
   std::unique_ptr<int32_t[]> nodes;
   int64_t size = 0;
-
-  int32_t operator[](int64_t place) const { return nodes[std::min(place, size - 1)]; }
 };
 
 template <class T>
@@ -125,13 +123,14 @@ class alignas(64) Matcher {
     z_ = static_cast<const T*>(args_.z) + first * channels_;
     index_ = args_.index + first;
     std::fill_n(index_, args_.nodes, -1);
-    lookahead_ = Lookahead(z_, item, args_, context_);
+    lookahead_ = Lookahead(static_cast<const T*>(args_.z), item + 1, args_, context_);
     sort_nodes(first);
 
-    const auto padded = [&](int group) {
-      return ceil_div(candidates(group).size, kWidth) * kWidth * candidates(!group).size;
+    // Either group can be the panel, with the same result. Packing it costs about as much as 16 rows.
+    const auto cost = [&](int group) {
+      return ceil_div(candidates(group).size, kWidth) * (candidates(!group).size + 16);
     };
-    const int mutual_group = padded(1) < padded(0);
+    const int mutual_group = cost(1) < cost(0);
     for (int group : {0, 1}) {
       const NodeList &columns = candidates(group), &listeners = lists_[!group][false];
       const bool mutual = group == mutual_group && candidates(!group).size > 0;
@@ -154,17 +153,22 @@ class alignas(64) Matcher {
   }
 
   void sort_nodes(int64_t first) {
-    int32_t* ends[2][2];
-    for (int i = 0; i < 4; ++i) ends[i / 2][i % 2] = lists_[i / 2][i % 2].nodes.get();
     // As bytes, since a boolean view of other data can hold more than 0 and 1.
     const auto* observed = reinterpret_cast<const uint8_t*>(args_.observed);
     const auto* eligible = reinterpret_cast<const uint8_t*>(args_.candidates);
-    for (int32_t node = 0; node < args_.nodes; ++node) {
-      *ends[observed[first + node] != 0][!eligible || eligible[first + node] != 0]++ = node;
-    }
-    for (int i = 0; i < 4; ++i) {
-      NodeList& list = lists_[i / 2][i % 2];
-      list.size = ends[i / 2][i % 2] - list.nodes.get();
+    for (int group : {0, 1}) {
+      NodeList &listeners = lists_[group][false], &candidates = lists_[group][true];
+      int64_t listening = 0, standing = 0;
+      for (int32_t node = 0; node < args_.nodes; ++node) {
+        const bool member = (observed[first + node] != 0) == group;
+        const bool candidate = !eligible || eligible[first + node] != 0;
+        // Writing to both lists and advancing at most one needs no branch.
+        listeners.nodes[listening] = candidates.nodes[standing] = node;
+        listening += member & !candidate;
+        standing += member & candidate;
+      }
+      listeners.size = listening;
+      candidates.size = standing;
     }
   }
 
@@ -177,17 +181,27 @@ class alignas(64) Matcher {
     return reduce_sum(sum);
   }
 
-  // Writes the directions of `count` nodes as rows of depth_.
+  // Writes the directions of `count` nodes as rows of depth_. Rows past the list's end fill up a
+  // tile: they are NaN, which loses every comparison.
   void normalise(const NodeList& list, int64_t first, int count, A* rows) const {
+    const int64_t channels = channels_, depth = depth_;  // a vector store could alias the members
+    const int real = int(std::min<int64_t>(count, list.size - first));
+    const T* sources[kChunkRows];
     A lengths[kChunkRows];
-    for (int r = 0; r < count; ++r) lengths[r] = length_of(square(list[first + r]));
-    for (int r = 0; r < count; ++r) {
-      const T* source = z_ + list[first + r] * channels_;
-      A* row = rows + r * depth_;
+    for (int r = 0; r < real; ++r) {
+      sources[r] = z_ + list.nodes[first + r] * channels;
+      lengths[r] = length_of(square(list.nodes[first + r]));
+    }
+    for (int r = 0; r < real; ++r) {
       // A true division, which gives exactly 1 along an axis; a reciprocal would break such ties.
-      for_each_span<A>(channels_, [&](auto span) {
-        store(row + span.start, span.read(source) / lengths[r]);
+      for_each_span<A>(channels, [&](auto span) {
+        store(rows + r * depth + span.start, span.read(sources[r]) / lengths[r]);
       });
+    }
+    for (int64_t k = 0; k < depth; k += kWidth) {
+      for (int r = real; r < count; ++r) {
+        store(rows + r * depth + k, splat(std::numeric_limits<A>::quiet_NaN()));
+      }
     }
   }
 
@@ -268,7 +282,7 @@ class alignas(64) Matcher {
   STG_INLINE void record(int32_t node, A cosine, const NodeList& others, Place place) {
     if (place < 0) return;
     cosine_[node] = cosine;
-    index_[node] = others[place];
+    index_[node] = others.nodes[place];
   }
 
   STG_INLINE void write_result(int64_t node, T* out) const {

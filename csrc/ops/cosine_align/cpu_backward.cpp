@@ -39,14 +39,18 @@ class alignas(64) Gatherer {
       if (has_match(node)) next_picker_[node] = std::exchange(first_picker_[index_[node]], node);
     }
     parallel_for(context_, args_.nodes, 512, [&](int64_t begin, int64_t end, int) {
+      Lookahead output(static_cast<const T*>(args_.grad_z), item, args_, context_);
       for (int64_t node = begin; node < end; ++node) {
+        output.fetch(channels_ * sizeof(T));
         if (has_match(node)) pairs_[node] = measure(node);
       }
     });
     parallel_for(context_, args_.nodes, 512, [&](int64_t begin, int64_t end, int thread) {
-      Lookahead next_z(z_, item, args_, context_);
+      Lookahead next_z(static_cast<const T*>(args_.z), item + 1, args_, context_), next_grad;
+      if (fuse) next_grad = Lookahead(static_cast<const T*>(args_.grad), item + 1, args_, context_);
       for (int64_t node = begin; node < end; ++node) {
         next_z.fetch(channels_ * sizeof(T));
+        next_grad.fetch(channels_ * sizeof(T));
         gather(node, sums_.get() + thread * vectors_, grad_z + node * channels_);
       }
     });

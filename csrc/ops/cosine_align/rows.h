@@ -32,17 +32,17 @@ STG_INLINE void for_each_span(int64_t channels, const Body& body) {
   if (start < channels) body(Span<false>{start, int(channels - start)});
 }
 
-// Fetches the next item into the cache a little at a time, behind the arithmetic on this one. Rows
-// are first read out of order, which the processor cannot foresee.
+// Fetches an item into the cache a little at a time, behind other arithmetic. Its rows are first
+// read out of order or in a burst, and either would leave the processor waiting.
 class Lookahead {
  public:
   Lookahead() = default;
-  // Empty after the last item, and where threads share an item.
+  // `data` is [batch, nodes, channels]. Empty past the batch, and where threads share an item.
   template <class T, class Args>
   Lookahead(const T* data, int64_t item, const Args& args, const Context& context) {
     const int64_t size = args.nodes * args.channels;
-    if (item + 1 == args.batch || context.threads > 1) return;
-    next_ = reinterpret_cast<const char*>(data + size);
+    if (item == args.batch || context.threads > 1) return;
+    next_ = reinterpret_cast<const char*>(data + item * size);
     left_ = std::min<int64_t>(size * sizeof(T), kMaxBytes);
   }
 
