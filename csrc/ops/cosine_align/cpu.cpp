@@ -76,15 +76,15 @@ STG_INLINE void tile(const A* rows, int64_t depth, const Vec<A>* panel, int64_t 
 template <bool mutual, int vectors = kTileVectors, class A>
 void tile_column(int64_t left, const A* rows, int count, int64_t depth, const Vec<A>* panel,
                  int64_t channels, int32_t first_row, int32_t first_column, Best<A>* row_best,
-                 Best<A>* column_best, Lookahead& lookahead) {
+                 Best<A>* column_best, Lookahead (&lookaheads)[2]) {
   if constexpr (vectors > 1) {
     if (left < vectors) {
       return tile_column<mutual, vectors - 1>(left, rows, count, depth, panel, channels, first_row,
-                                              first_column, row_best, column_best, lookahead);
+                                              first_column, row_best, column_best, lookaheads);
     }
   }
   for (int r = 0; r < count; r += kTileRows) {
-    lookahead.fetch(32 * channels);
+    for (Lookahead& lookahead : lookaheads) lookahead.fetch(32 * channels);
     tile<vectors, mutual>(rows + r * depth, depth, panel, channels, first_row + r, first_column,
                           row_best + r, column_best);
   }
@@ -123,10 +123,11 @@ class alignas(64) Matcher {
     z_ = static_cast<const T*>(args_.z) + first * channels_;
     index_ = args_.index + first;
     std::fill_n(index_, args_.nodes, -1);
-    lookahead_ = Lookahead(static_cast<const T*>(args_.z), item + 1, args_, context_);
+    lookaheads_[0] = {static_cast<const T*>(args_.z), item + 1, args_, context_};
+    if (args_.fuse) lookaheads_[1] = {static_cast<const T*>(args_.out), item, args_, context_};
     sort_nodes(first);
 
-    // Either group can be the panel, with the same result. Packing it costs about as much as 16 rows.
+    // Either group can be the panel, with the same result. Packing costs about as much as 16 rows.
     const auto cost = [&](int group) {
       return ceil_div(candidates(group).size, kWidth) * (candidates(!group).size + 16);
     };
@@ -266,7 +267,7 @@ class alignas(64) Matcher {
     for (int64_t v = 0; v < vectors; v += kTileVectors) {
       tile_column<mutual>(vectors - v, units, padded, depth_, panel_.get() + v * depth_, channels_,
                           int32_t(first), int32_t(v * kWidth), row_best, column_best + v,
-                          lookahead_);
+                          lookaheads_);
     }
 
     Vec<Place> lanes{};
@@ -311,7 +312,7 @@ class alignas(64) Matcher {
   NodeList lists_[2][2];                    // [observed][candidate]
   const T* z_ = nullptr;                    // this item's
   int64_t* index_ = nullptr;
-  Lookahead lookahead_;
+  Lookahead lookaheads_[2];  // the next item's z, and this item's fused rows
 };
 
 }  // namespace

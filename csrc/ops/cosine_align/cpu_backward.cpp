@@ -47,7 +47,7 @@ class alignas(64) Gatherer {
     });
     parallel_for(context_, args_.nodes, 512, [&](int64_t begin, int64_t end, int thread) {
       Lookahead next_z(static_cast<const T*>(args_.z), item + 1, args_, context_), next_grad;
-      if (fuse) next_grad = Lookahead(static_cast<const T*>(args_.grad), item + 1, args_, context_);
+      if (fuse) next_grad = {static_cast<const T*>(args_.grad), item + 1, args_, context_};
       for (int64_t node = begin; node < end; ++node) {
         next_z.fetch(channels_ * sizeof(T));
         next_grad.fetch(channels_ * sizeof(T));
