@@ -51,7 +51,6 @@ def krige(
     from stgraph.io.crs import lon_lat
     from stgraph.io.raster import RASTER_SUFFIXES
     from stgraph.io.write import PLACE_SUFFIXES
-    from stgraph.tasks.raster import table_at
 
     outputs, formats = {"out": out, "report": report}, RASTER_SUFFIXES if grid else PLACE_SUFFIXES
     job = Job(files, layout, settings, fitting, outputs, level=level, formats=formats, inputs=[at])
@@ -68,7 +67,7 @@ def krige(
     job.fit(() if places is None else places.index)
     result = None
     if out:
-        result = table_at(job.model, job.data, places, level, rows)
+        result = job.model.predict(job.data, at=places, level=level, rows=rows)
         job.write({out: result}, places=places, crs=crs)
     job.finish(result=result, at=places)
 

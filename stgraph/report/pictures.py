@@ -15,7 +15,6 @@ from stgraph import plot
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
 from stgraph.plot.series import STEPS_SHOWN
-from stgraph.tasks.raster import table_at
 
 _Figures = Iterator[tuple[Figure, str]]
 _MOST_GRAPH_NODES = 1000
@@ -77,7 +76,7 @@ def _krige(
     yield plot.maps(model, data, at=at, time=time, level=level), caption
     if at is not None:
         rows = slice(max(stop - STEPS_SHOWN, int(data.times.searchsorted(times[0]))), stop)
-        table = table_at(model, data, at, level, rows)
+        table = model.predict(data, at=at, level=level, rows=rows)
         yield plot.estimates(table), f"The latest estimates{_some(len(at))}.{_band(level)}"
 
 

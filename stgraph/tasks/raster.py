@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from stgraph.data.rows import rows_between
 from stgraph.data.sensor_data import SensorData
@@ -13,7 +12,6 @@ from stgraph.io.atomic import PathLike
 from stgraph.io.grid import Grid
 from stgraph.io.raster import Block, check_raster, write_raster
 from stgraph.tasks.intervals import check_level
-from stgraph.tasks.results import long_table
 
 if TYPE_CHECKING:
     from stgraph.tasks.kriger import Kriger
@@ -24,16 +22,6 @@ _CELLS_PER_BLOCK = 50_000
 
 def _layers(level: float | None) -> tuple[str, ...]:
     return ("estimate",) if level is None else ("estimate", "lower", "upper")
-
-
-def table_at(
-    model: "Kriger", data: SensorData, at: Any, level: float | None, rows: slice
-) -> pd.DataFrame:
-    """`model.predict`, for some of the rows."""
-    field = model.estimate(data, at, level=level, rows=rows)
-    bounds = None if field.lower is None or field.upper is None else (field.lower, field.upper)
-    flags = {"unsupported": field.unsupported}
-    return long_table(field.times, field.ids, field.estimate, bounds=bounds, flags=flags)
 
 
 def why_no_raster(model: "Kriger", data: SensorData, grid: Grid) -> str | None:
