@@ -1,4 +1,5 @@
-// A view of Graph.structure, the int32 tensor [2, nodes + 1 + 2 * capacity] made by stgraph/graph.py.
+// A view of Graph.structure, the int32 tensor [2, nodes + 1 + 2 * capacity] made by
+// stgraph/graph.py.
 #pragma once
 
 #include "common/dtype.h"

@@ -30,7 +30,8 @@ STG_HD constexpr T ceil_div(T a, std::common_type_t<T> b) {
   return (a + b - 1) / b;
 }
 
-// Both 16-bit types widen to float implicitly, and are made from it explicitly (nearest, ties to even).
+// Both 16-bit types widen to float implicitly, and are made from it explicitly (nearest, ties to
+// even).
 struct BFloat16 {
   uint16_t bits;
 

@@ -25,11 +25,11 @@ struct Context {
 
 }  // namespace stg
 
-#define STG_FIELDS(...)                                    \
+#define STG_FIELDS(...)                                     \
   static const char* field_names() { return #__VA_ARGS__; } \
-  template <class Visitor>                                 \
-  void visit_fields(Visitor&& visitor) {                   \
-    visitor(__VA_ARGS__);                                  \
+  template <class Visitor>                                  \
+  void visit_fields(Visitor&& visitor) {                    \
+    visitor(__VA_ARGS__);                                   \
   }
 
 // Each kernel is `void name(const Args&, const Context&)`. These macros act only in registry.cpp.
@@ -38,4 +38,6 @@ struct Context {
 #define STG_CUDA_KERNEL(name, Args)  // *.cu, namespace stg::cuda
 #define STG_HOST_KERNEL(name, Args)  // host*.cpp, namespace stg::host, built once
 #endif
-#define STG_KERNEL(name, Args) STG_CPU_KERNEL(name, Args) STG_CUDA_KERNEL(name, Args)
+#define STG_KERNEL(name, Args) \
+  STG_CPU_KERNEL(name, Args)   \
+  STG_CUDA_KERNEL(name, Args)

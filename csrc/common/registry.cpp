@@ -1,9 +1,9 @@
 // Fills the table of kernels by including every args.h with the STG_*_KERNEL macros switched on.
 #include "common/registry.h"
 
-#define STG_REGISTER(name, Args, target)                                               \
-  namespace target {                                                                   \
-  void name(const Args&, const Context&);                                              \
+#define STG_REGISTER(name, Args, target)                                                \
+  namespace target {                                                                    \
+  void name(const Args&, const Context&);                                               \
   static const bool name##_registered = add_kernel<Args, target::name>(#name, #target); \
   }
 
@@ -29,11 +29,16 @@ namespace {
 
 template <class T>
 constexpr const char* element_name() {
-  if constexpr (std::is_void_v<T>) return "";
-  else if constexpr (std::is_same_v<T, float>) return "float32";
-  else if constexpr (std::is_same_v<T, double>) return "float64";
-  else if constexpr (std::is_same_v<T, bool>) return "bool";
-  else if constexpr (std::is_same_v<T, uint8_t>) return "uint8";
+  if constexpr (std::is_void_v<T>)
+    return "";
+  else if constexpr (std::is_same_v<T, float>)
+    return "float32";
+  else if constexpr (std::is_same_v<T, double>)
+    return "float64";
+  else if constexpr (std::is_same_v<T, bool>)
+    return "bool";
+  else if constexpr (std::is_same_v<T, uint8_t>)
+    return "uint8";
   else {
     static_assert(std::is_integral_v<T> && sizeof(T) > 1, "torch has no such element type");
     return sizeof(T) == 8 ? "int64" : sizeof(T) == 4 ? "int32" : "int16";  // signed or not
@@ -67,7 +72,8 @@ bool add_kernel(const char* name, const char* target) {
   };
   Args probe{};
   probe.visit_fields([&](const auto&... fields) {
-    kernel_table().push_back({name, target, Args::field_names(), {describe(fields, &probe)...}, run});
+    kernel_table().push_back(
+        {name, target, Args::field_names(), {describe(fields, &probe)...}, run});
   });
   return true;
 }
@@ -95,7 +101,8 @@ std::vector<std::string> usable_targets() {
 #define STG_HAS __builtin_cpu_supports
   if (!(STG_HAS("avx2") && STG_HAS("fma") && STG_HAS("bmi2"))) return targets;
   targets.push_back("avx2");
-  if (STG_HAS("avx512bw") && STG_HAS("avx512dq") && STG_HAS("avx512vl")) targets.push_back("avx512");
+  if (STG_HAS("avx512bw") && STG_HAS("avx512dq") && STG_HAS("avx512vl"))
+    targets.push_back("avx512");
 #endif
   return targets;
 #endif

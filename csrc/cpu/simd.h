@@ -101,7 +101,8 @@ STG_INLINE V interleave(V a, V b, std::index_sequence<lane...>) {
 #ifdef __clang__
   return __builtin_shufflevector(a, b, (half * lanes / 2 + lane / 2 + lane % 2 * lanes)...);
 #else
-  return __builtin_shuffle(a, b, decltype(a < b){(half * lanes / 2 + lane / 2 + lane % 2 * lanes)...});
+  return __builtin_shuffle(a, b,
+                           decltype(a < b){(half * lanes / 2 + lane / 2 + lane % 2 * lanes)...});
 #endif
 }
 
@@ -132,6 +133,7 @@ STG_INLINE Vec<Wide<T>> load_partial(const T* source, int count) {
     return detail::widen<T>(Stored(_mm256_maskz_loadu_epi8(bytes, source)));
   }
 #else
+  if (count == kLanes<Wide<T>>) return load(source);
 #if defined(__AVX2__)
   if constexpr (sizeof(T) >= 4) {
     const auto words = Vec<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count * sizeof(T) / 4);
@@ -149,10 +151,15 @@ STG_INLINE void store_partial(T* target, Vec<Wide<T>> value, int count) {
   const auto stored = detail::narrow<T>(value);
 #if defined(__AVX512F__)
   const uint64_t bytes = _bzhi_u64(~0ull, count * sizeof(T));
-  if constexpr (sizeof stored == 64) _mm512_mask_storeu_epi8(target, bytes, __m512i(stored));
-  else _mm256_mask_storeu_epi8(target, bytes, __m256i(stored));
+  if constexpr (sizeof stored == 64)
+    _mm512_mask_storeu_epi8(target, bytes, __m512i(stored));
+  else
+    _mm256_mask_storeu_epi8(target, bytes, __m256i(stored));
 #else
-  if (count > 0) memcpy(static_cast<void*>(target), &stored, count * sizeof(T));
+  if (count == kLanes<Wide<T>>)
+    memcpy(static_cast<void*>(target), &stored, sizeof stored);
+  else if (count > 0)
+    memcpy(static_cast<void*>(target), &stored, count * sizeof(T));
 #endif
 }
 

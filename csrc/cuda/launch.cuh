@@ -34,7 +34,8 @@ void launch(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_byte
             const Context& context, const Args&... args) {
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
   if (shared_bytes > 32 * 1024) {  // static and dynamic together may pass 48 KB only on request
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(shared_bytes)));
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               int(shared_bytes)));
   }
   cudaLaunchConfig_t config{};
   config.gridDim = grid;

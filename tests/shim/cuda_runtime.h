@@ -53,12 +53,15 @@ cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute, int) {
 inline cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t) {
   return memset(data, value, bytes), cudaSuccess;
 }
-inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
+                                   cudaStream_t) {
   return memcpy(to, from, bytes), cudaSuccess;
 }
 template <class... Params, class... Args>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Params...), Args&&... args) {
-  shim::run_grid(config->gridDim, config->blockDim, config->dynamicSmemBytes, [&] { kernel(args...); });
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Params...),
+                               Args&&... args) {
+  shim::run_grid(config->gridDim, config->blockDim, config->dynamicSmemBytes,
+                 [&] { kernel(args...); });
   return cudaSuccess;
 }
 
@@ -116,37 +119,55 @@ inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vot
 
 // ---- Atomics: on integers only, since floating-point ones would break repeatability
 
-#define SHIM_ATOMIC(name, result)                              \
-  template <class T>                                           \
-  T name(T* address, std::common_type_t<T> value) {            \
-    static_assert(std::is_integral_v<T> && sizeof(T) >= 4);    \
-    return std::exchange(*address, T(result));                 \
+#define SHIM_ATOMIC(name, result)                           \
+  template <class T>                                        \
+  T name(T* address, std::common_type_t<T> value) {         \
+    static_assert(std::is_integral_v<T> && sizeof(T) >= 4); \
+    return std::exchange(*address, T(result));              \
   }
 SHIM_ATOMIC(atomicAdd, *address + value)
 SHIM_ATOMIC(atomicMax, std::max(*address, value))
 SHIM_ATOMIC(atomicMin, std::min(*address, value))
 SHIM_ATOMIC(atomicOr, *address | value)
-SHIM_ATOMIC(atomicAnd, *address & value)
+SHIM_ATOMIC(atomicAnd, *address& value)
 SHIM_ATOMIC(atomicExch, value)
 
 // ---- Vector types and intrinsics
 
-#define SHIM_VECTORS(name, T)                                              \
-  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                       \
-  struct alignas(16) name##4 { T x, y, z, w; };                            \
-  inline name##2 make_##name##2(T x, T y) { return {x, y}; }               \
+#define SHIM_VECTORS(name, T)                                \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; };         \
+  struct alignas(16) name##4 { T x, y, z, w; };              \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; } \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 SHIM_VECTORS(float, float)
 SHIM_VECTORS(double, double)
 SHIM_VECTORS(int, int)
 SHIM_VECTORS(uint, unsigned)
 
-template <class T> T __ldg(const T* address) { return *address; }
-template <class T> T __ldcs(const T* address) { return *address; }
-template <class T> T __ldcg(const T* address) { return *address; }
-template <class T> void __stcs(T* address, T value) { *address = value; }
-template <class A, class B> std::common_type_t<A, B> min(A a, B b) { return b < a || a != a ? b : a; }
-template <class A, class B> std::common_type_t<A, B> max(A a, B b) { return a < b || a != a ? b : a; }
+template <class T>
+T __ldg(const T* address) {
+  return *address;
+}
+template <class T>
+T __ldcs(const T* address) {
+  return *address;
+}
+template <class T>
+T __ldcg(const T* address) {
+  return *address;
+}
+template <class T>
+void __stcs(T* address, T value) {
+  *address = value;
+}
+template <class A, class B>
+std::common_type_t<A, B> min(A a, B b) {
+  return b < a || a != a ? b : a;
+}
+template <class A, class B>
+std::common_type_t<A, B> max(A a, B b) {
+  return a < b || a != a ? b : a;
+}
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __popcll(uint64_t bits) { return __builtin_popcountll(bits); }
@@ -163,7 +184,10 @@ inline double __longlong_as_double(long long bits) { return shim::copy_bits<doub
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __frcp_rn(float value) { return 1 / value; }
 inline float rsqrtf(float value) { return 1 / sqrtf(value); }
-template <class T> T rsqrt(T value) { return 1 / sqrt(value); }
+template <class T>
+T rsqrt(T value) {
+  return 1 / sqrt(value);
+}
 #define __expf expf
 #define __logf logf
 #define __log2f log2f

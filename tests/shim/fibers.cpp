@@ -125,7 +125,8 @@ void run_warp(int first, int lanes, const std::vector<int>& lane_order) {
   }
 }
 
-void run_block(int threads, const std::vector<int>& warp_order, const std::vector<int>& lane_order) {
+void run_block(int threads, const std::vector<int>& warp_order,
+               const std::vector<int>& lane_order) {
   for (int i = 0; i < threads; ++i) fibers[i].state = State::ready;
   do {
     for (int warp : warp_order) run_warp(32 * warp, std::min(32, threads - 32 * warp), lane_order);
@@ -133,8 +134,9 @@ void run_block(int threads, const std::vector<int>& warp_order, const std::vecto
     for (int i = 0; i < threads; ++i) {
       if (fibers[i].state == State::at_exchange) {
         for (Fiber& stuck : fibers) stuck.stack.reset();
-        throw std::runtime_error("deadlock: thread " + std::to_string(i) +
-                                 " waits at a shuffle or vote that a lane of its mask does not reach");
+        throw std::runtime_error(
+            "deadlock: thread " + std::to_string(i) +
+            " waits at a shuffle or vote that a lane of its mask does not reach");
       }
       if (fibers[i].state != State::at_barrier) continue;
       votes = {votes.yes + int(fibers[i].sent), votes.voters + 1};

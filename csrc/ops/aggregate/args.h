@@ -1,7 +1,8 @@
 // With s the reciprocal of a node's divisor (1 when not normalising), along the edges j -> i:
 //   y_i      = s_i sum w m_j x_j
 //   grad_x_j = m_j sum w s_i grad_y_i
-//   grad_w   = sum over the batch of m_j s_i <grad_y_i, x_j - y_i>, without y_i when not normalising
+//   grad_w   = sum over the batch of m_j s_i <grad_y_i, x_j - y_i>, without y_i when not
+//   normalising
 #pragma once
 
 #include <cfloat>
@@ -26,7 +27,9 @@ struct AggregateArgs {
              sides, normalize, dtype)
 
   // The rows that make part `side` of y, and those that carry its gradient back.
-  STG_HD Csr senders(int64_t side) const { return {structure, int(first_side + side), nodes, capacity}; }
+  STG_HD Csr senders(int64_t side) const {
+    return {structure, int(first_side + side), nodes, capacity};
+  }
   STG_HD Csr receivers(int64_t side) const {
     return {structure, int(1 - first_side - side), nodes, capacity};
   }

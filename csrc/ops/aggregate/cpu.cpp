@@ -1,3 +1,4 @@
+#include "cpu/pages.h"
 #include "ops/aggregate/narrow.h"
 #include "ops/aggregate/wide.h"
 
@@ -31,6 +32,7 @@ void add_groups(A* rows, int64_t groups, int64_t capacity, const Context& contex
 void aggregate(const AggregateArgs& args, const Context& context) {
   dispatch_dtype(args.dtype, [&](auto tag) {
     using T = decltype(tag);
+    prefer_huge_pages(args.y, args.batch * args.nodes * args.sides * args.channels * sizeof(T));
     if (narrow::suits(args, kLanes<Acc<T>>)) return narrow_forward<Acc<T>>(args, context);
     wide::forward<T>(args, context);
   });
@@ -39,6 +41,8 @@ void aggregate(const AggregateArgs& args, const Context& context) {
 void aggregate_backward(const AggregateBackwardArgs& args, const Context& context) {
   dispatch_dtype(args.dtype, [&](auto tag) {
     using T = decltype(tag);
+    if (args.grad_x)
+      prefer_huge_pages(args.grad_x, args.batch * args.nodes * args.channels * sizeof(T));
     if (narrow::suits(args, kLanes<Acc<T>>)) return narrow_backward<Acc<T>>(args, context);
     if (args.grad_x) wide::grad_x<T>(args, context);
     if (!args.grad_weight) return;

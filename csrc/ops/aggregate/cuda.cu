@@ -15,7 +15,8 @@ struct Channels {
   Acc<T> values[P];
 
   static __device__ Channels read(const void* tensor, int64_t offset) {
-    const Pack<T, P> pack = *reinterpret_cast<const Pack<T, P>*>(static_cast<const T*>(tensor) + offset);
+    const Pack<T, P> pack =
+        *reinterpret_cast<const Pack<T, P>*>(static_cast<const T*>(tensor) + offset);
     Channels channels;
     for (int p = 0; p < P; ++p) channels.values[p] = pack.values[p];
     return channels;
@@ -60,14 +61,16 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const AggregateArgs a
         for (int r = 0; r < kRows; ++r) {
           if (!is_present(args, b + r, j)) continue;
           divisor[r] += w;
-          sum[r].add(w, Channels<T, P>::read(args.x, ((b + r) * args.nodes + j) * args.channels + c));
+          sum[r].add(w,
+                     Channels<T, P>::read(args.x, ((b + r) * args.nodes + j) * args.channels + c));
         }
       });
       const int64_t slot = i * args.sides + side;
       for (int r = 0; r < kRows; ++r) {
         if (b + r >= args.batch) continue;
         const A s = scale_for(divisor[r], args.normalize);
-        if (c == 0 && (args.mask || b + r == 0)) static_cast<A*>(args.scale)[args.scale_row(b + r) + slot] = s;
+        if (c == 0 && (args.mask || b + r == 0))
+          static_cast<A*>(args.scale)[args.scale_row(b + r) + slot] = s;
         sum[r].write(args.y, ((b + r) * args.nodes * args.sides + slot) * args.channels + c, s);
       }
     }
@@ -95,7 +98,8 @@ __global__ void __launch_bounds__(kThreads) grad_x_kernel(const AggregateBackwar
       });
     }
     for (int r = 0; r < kRows; ++r) {
-      if (b + r < args.batch) sum[r].write(args.grad_x, ((b + r) * args.nodes + j) * args.channels + c, 1);
+      if (b + r < args.batch)
+        sum[r].write(args.grad_x, ((b + r) * args.nodes + j) * args.channels + c, 1);
     }
   });
 }

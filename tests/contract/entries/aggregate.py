@@ -67,7 +67,7 @@ CONTRACTS = [
         draw=lambda draw: arguments(
             draw_graph(draw),
             draw(st.sampled_from([(9,), (16,), (37,), (70,)])),
-            draw(st.sampled_from([1, 2, 3, 4, 7])),
+            draw(st.sampled_from([1, 2, 3, 4, 7, 8])),
             masked=draw(st.booleans()),
             normalize=draw(st.booleans()),
         ),
