@@ -12,6 +12,7 @@ from torch import Tensor
 from stgraph.native import Kernel, check_floating, check_shape
 
 MAX_SIZE = 2**31 - 2**16  # of nodes, and of edges: the structure is int32
+LEAST_WEIGHT = 1e-30  # from coordinates, so that a remote node's edges do not underflow to zero
 
 _build_graph = Kernel("build_graph", host=True)
 
@@ -49,7 +50,8 @@ class Graph:
     ) -> Graph:
         """From `edge_index` `[2, E]` (sources, then targets) and `weight` `[E]` (default 1).
 
-        Gradients flow back to `weight`. `capacity` leaves room for `replace_` to hold more edges.
+        `weight` is copied, and gradients flow back to it. For weights that an optimiser changes,
+        call `with_weight` at each step. `capacity` leaves room for `replace_` to hold more edges.
         """
         edge_index = _as_edge_index(edge_index)
         edges = edge_index.shape[1]
@@ -68,14 +70,15 @@ class Graph:
         structure = torch.empty(2, num_nodes + 1 + 2 * capacity, dtype=torch.int32, device="cpu")
         _build_graph(
             structure.device,
-            edge_index=edge_index.to("cpu", torch.int64).contiguous(),
+            edge_index=edge_index.cpu().contiguous(),
             structure=structure,
             nodes=num_nodes,
             edges=edges,
             capacity=capacity,
         )
         device = weight.device if edge_index.is_cpu else edge_index.device
-        return cls(structure.to(device), _pad(weight.to(device), capacity), int(num_nodes))
+        own = weight.to(device, copy=True)  # or `replace_` would overwrite the caller's tensor
+        return cls(structure.to(device), _pad(own, capacity), int(num_nodes))
 
     @classmethod
     def from_dense(cls, adjacency: Any) -> Graph:
@@ -135,7 +138,7 @@ class Graph:
             distance, edge_index = distance.ravel(), np.stack([source.ravel(), target])
         weight = np.exp(-((distance / sigma) ** 2))
         keep = weight >= threshold
-        kept = weight[keep].astype(np.float32)
+        kept = np.maximum(weight[keep], LEAST_WEIGHT).astype(np.float32)
         return cls.from_edges(edge_index[:, keep], kept, num_nodes=len(points))
 
     @property
@@ -232,7 +235,7 @@ def _as_edge_index(edge_index: Any) -> Tensor:
         raise ValueError(f"edge_index must have shape [2, E], got {list(tensor.shape)}")
     if tensor.numel() and (tensor.is_floating_point() or tensor.dtype == torch.bool):
         raise TypeError(f"edge_index must hold integers, got {tensor.dtype}")
-    return tensor
+    return tensor.long()
 
 
 def _as_weight(weight: Any) -> Tensor:

@@ -1,7 +1,17 @@
 """The ops' twins: the same functions in plain torch, written to be read."""
 
 from stgraph.reference.aggregate import aggregate
+from stgraph.reference.cosine_align import cosine_align, cosine_fuse
 from stgraph.reference.gumbel_sigmoid import gumbel_sigmoid
+from stgraph.reference.rwr import rwr, rwr_topk
 from stgraph.reference.tadg_edges import tadg_edges
 
-__all__ = ["aggregate", "gumbel_sigmoid", "tadg_edges"]
+__all__ = [
+    "aggregate",
+    "cosine_align",
+    "cosine_fuse",
+    "gumbel_sigmoid",
+    "rwr",
+    "rwr_topk",
+    "tadg_edges",
+]
