@@ -1,0 +1,134 @@
+import subprocess
+import sys
+
+import pytest
+import scipy.sparse
+import torch
+
+from stgraph.graph import Graph
+from stgraph.ops import aggregate, backend
+from tests.contract.spec import randn, random_graph
+from tests.contract.targets import GPUS, TARGETS, running_on
+
+ONE_EDGE = {
+    "edges": lambda: Graph.from_edges([[0], [1]]),
+    "dense": lambda: Graph.from_dense([[0, 1], [0, 0]]),
+    "scipy": lambda: Graph.from_scipy(scipy.sparse.csr_array([[0, 1], [0, 0]])),
+    "replaced": lambda: Graph.from_edges([[1, 1], [0, 0]]).replace_([[0], [1]]),
+}
+
+
+@pytest.fixture(params=[*TARGETS, "reference"])
+def device(request):
+    if request.param == "reference":
+        with backend("reference"):
+            yield torch.device("cpu")
+    else:
+        with running_on(request.param) as device:
+            yield device
+
+
+@pytest.mark.parametrize("build", ONE_EDGE.values(), ids=ONE_EDGE)
+def test_one_edge(build, device):
+    x, graph = torch.tensor([[5.0], [0.0]], device=device), build().to(device)
+    assert aggregate(x, graph).tolist() == [[0], [5]]
+    assert aggregate(x.flip(0), graph, direction="both").tolist() == [[0, 5], [0, 0]]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (40, 1), (3, 20)])
+def test_self_loops_and_masked_nodes_never_count(shape, device):
+    graph = Graph.from_edges([[0, 1, 2, 3], [0, 0, 0, 0]], [9.0, 1.0, 3.0, 5.0]).to(device)
+    x = torch.tensor([[torch.nan], [4], [8], [torch.nan]], device=device).repeat(
+        shape[0], 1, shape[1]
+    )
+    mask = torch.tensor([True, True, True, False], device=device)
+    assert (aggregate(x, graph, mask=mask)[:, 0] == 7).all()
+    assert (aggregate(x, graph, mask=mask, normalize=False)[:, 0] == 28).all()
+    assert (aggregate(x, graph, mask=mask)[:, 1:] == 0).all()
+
+
+@pytest.mark.parametrize("weights", [(1e-42, 0.0), (1.0, -1.0)])
+def test_a_vanishing_divisor_gives_zero(weights, device):
+    weight = torch.tensor(weights, device=device, requires_grad=True)
+    y = aggregate(torch.ones(9, 3, 1, device=device), Graph.from_edges([[0, 1], [2, 2]], weight))
+    y.sum().backward()
+    assert not y.any()
+    assert not weight.grad.any()
+
+
+def test_half_precision_sums_in_float32(device):
+    graph = Graph.from_edges([list(range(1, 3001)), [0] * 3000]).to(device)
+    x = torch.full((3001, 1), 30.0, dtype=torch.float16, device=device)
+    assert aggregate(x, graph)[0].item() == 30
+
+
+@pytest.mark.parametrize("direction", ["in", "out"])
+def test_the_twin_equals_the_dense_formula(direction):
+    torch.manual_seed(0)
+    graph, x, mask = random_graph(9, 40), randn(4, 9, 3), torch.rand(4, 9) < 0.7
+    dense = graph.to_dense().fill_diagonal_(0)
+    dense = (dense.T if direction == "in" else dense) * mask[:, None]
+    expected = (dense @ x / dense.sum(-1, keepdim=True)).nan_to_num()
+    with backend("reference"):
+        torch.testing.assert_close(aggregate(x, graph, direction=direction, mask=mask), expected)
+
+
+@pytest.mark.parametrize("wanted", [0, 1])
+def test_one_gradient_alone_equals_its_part_of_both(wanted, device):
+    torch.manual_seed(0)
+    graph = random_graph(9, 40).to(device)
+
+    def gradients(*wanted):
+        x, weight = inputs = [t.clone().requires_grad_(i in wanted) for i, t in enumerate(values)]
+        loss = aggregate(x, graph.with_weight(weight)).square().sum()
+        return torch.autograd.grad(loss, [inputs[i] for i in wanted])
+
+    values = (randn(3, 9, 20).to(device), graph.weight)
+    assert torch.equal(gradients(wanted)[0], gradients(0, 1)[wanted])
+
+
+def test_replacing_the_graph_before_backward_raises():
+    graph = Graph.from_edges([[0], [1]])
+    y = aggregate(torch.ones(2, 1, requires_grad=True), graph)
+    graph.replace_([[1], [0]])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_a_compiled_function_sees_a_replaced_graph():
+    graph, x = Graph.from_edges([[0], [1]], capacity=2), torch.tensor([[5.0], [3.0]])
+    compiled = torch.compile(lambda x: aggregate(x, graph), fullgraph=True, backend="aot_eager")
+    assert compiled(x).tolist() == [[0], [5]]
+    graph.replace_([[0, 1], [1, 0]])
+    assert compiled(x).tolist() == [[3], [5]]
+
+
+@pytest.mark.skipif(not GPUS, reason="needs a GPU and a CUDA build")
+def test_a_captured_cuda_graph_sees_a_replaced_graph():
+    graph = Graph.from_edges([[0], [1]], capacity=2).to("cuda")
+    x, captured = torch.tensor([[5.0], [3.0]], device="cuda"), torch.cuda.CUDAGraph()
+    aggregate(x, graph)
+    with torch.cuda.graph(captured):
+        y = aggregate(x, graph)
+    graph.replace_([[0, 1], [1, 0]])
+    captured.replay()
+    assert y.tolist() == [[3], [5]]
+
+
+MANY_LEARNED_WEIGHTS = """
+import pathlib, re, torch, stgraph as sg
+weight = torch.rand(860_000, requires_grad=True)
+graph = sg.Graph.from_edges(torch.randint(110_000, (2, 860_000)), weight, num_nodes=110_000)
+x = torch.randn(110_000, 200, requires_grad=True)
+for enabled in (False, True):
+    with torch.autocast("cpu", enabled=enabled):
+        sg.ops.aggregate(x, graph).sum().backward()
+assert weight.grad.isfinite().all() and weight.grad.any()
+print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_with_many_learned_weights():
+    peak_kb = subprocess.check_output([sys.executable, "-c", MANY_LEARNED_WEIGHTS])
+    assert int(peak_kb) < 2e6
