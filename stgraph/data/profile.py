@@ -13,6 +13,7 @@ from stgraph.data.timeline import calendar, seasonal_periods
 
 _FOLDS = 8  # shares no factor with a week, so every fold holds all weekdays
 _LEAST_CORRELATION = 0.3
+_ALIKE = 3.0  # the greatest ratio between scales that count as alike
 
 
 class Cycle(NamedTuple):
@@ -112,7 +113,10 @@ def moves(values: np.ndarray) -> np.ndarray:
 
 
 def _scaler(values: np.ndarray) -> Scaler:
-    """Per sensor and channel. A sensor that was never read, or never moved, borrows its peers'."""
+    """Per sensor and channel. A sensor that was never read, or never moved, borrows its peers'.
+
+    Sensors of like size share one scale, so that a z-score means the same at each of them.
+    """
     own = Scaler.fit(values, axis=0)
     read = ~np.isnan(values).all(0, keepdims=True)
 
@@ -120,7 +124,9 @@ def _scaler(values: np.ndarray) -> Scaler:
         typical = np.ma.median(np.ma.array(statistic, mask=~valid), axis=1, keepdims=True)
         return np.where(valid, statistic, np.ma.filled(typical, otherwise))
 
-    return Scaler(peers(own.mean, read, 0.0), peers(own.scale, moves(values)[None], 1.0))
+    scale = peers(own.scale, moves(values)[None], 1.0)
+    shared = np.median(scale, axis=1, keepdims=True).clip(scale / _ALIKE, scale * _ALIKE)
+    return Scaler(peers(own.mean, read, 0.0), shared)
 
 
 @dataclass(frozen=True)

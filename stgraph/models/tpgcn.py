@@ -32,7 +32,7 @@ class TPGCNConfig:
             one per step. That state starts from the node's pattern and reaches the head through
             pre-normalised residual layers, with no skip path.
         correct_last: Centre RevIN on the last value, and start with a head of zeros.
-        revin_eps: Added to each window's variance.
+        revin_spread: What RevIN divides by, in place of each window's own deviation.
         pattern_*: The `width`, `blocks`, `dropout` and `join` of `Identification`.
         graph_*: The `heads` and `hidden` of `TADG`.
         edge_prior: Add a free logit to each edge; see `TPGCN.start_graph_from`.
@@ -50,7 +50,7 @@ class TPGCNConfig:
     dropout: float = 0.3
     fold_time: bool = False
     correct_last: bool = False
-    revin_eps: float = 1e-5
+    revin_spread: float | None = None
     pattern_width: int = 32
     pattern_blocks: int = 3
     pattern_dropout: float = 0.15
@@ -119,7 +119,7 @@ class TPGCN(nn.Module):
         self.cycles = (slots_per_day, days_per_week)
         centre = "last" if c.correct_last else "mean"
         self.revin = (
-            RevIN(in_channels, centre=centre, eps=c.revin_eps, affine=not c.correct_last)
+            RevIN(in_channels, centre=centre, spread=c.revin_spread, affine=not c.correct_last)
             if c.revin
             else None
         )
@@ -130,7 +130,9 @@ class TPGCN(nn.Module):
 
         restart = c.identification and c.restart
         calendar = sum(cycle > 1 for cycle in self.cycles)
-        features = window * (in_channels + (in_channels * 2 if c.fold_time else calendar)) + context
+        features = context + (
+            (2 * window + 3) * in_channels if c.fold_time else window * (in_channels + calendar)
+        )
         self.identification = None
         if restart or (c.identification and c.fold_time):
             self.identification = Identification(
@@ -244,12 +246,15 @@ class TPGCN(nn.Module):
             if cycle > 1:
                 if getattr(windows, name) is None:
                     raise ValueError(f"this TPGCN has a calendar, so it needs {name}")
-                calendar.append(getattr(windows, name)[:, None].expand(-1, x.shape[2], -1) / cycle)
-        series = (x, normalised, (~mask).to(x.dtype)) if self.config.fold_time else (x,)
+                calendar.append(
+                    getattr(windows, name)[:, :, None, None].expand_as(x[..., :1]) / cycle
+                )
+        series = [x, *calendar]
+        if self.config.fold_time:
+            roughness = normalised.diff(dim=1, prepend=normalised[:, :1]).abs().mean(1, True)
+            series = [normalised, (~mask).to(x.dtype), x[:, -1:], x.mean(1, True), 2 * roughness]
         parts = [part.transpose(1, 2).flatten(2) for part in series]
-        parts += [] if self.config.fold_time else calendar
-        parts += [] if windows.context is None else [windows.context]
-        return torch.cat(parts, -1)
+        return torch.cat(parts if windows.context is None else [*parts, windows.context], -1)
 
     def _run(self, windows: Windows) -> tuple[Tensor, list[Tensor]]:
         x, mask = self._filled(windows)

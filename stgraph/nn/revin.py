@@ -34,17 +34,24 @@ class RevIN(nn.Module):
 
     Args:
         centre: "mean", or "last" so that an output of zero restores to the last value.
-        eps: Added to the variance. A value near the usual variance keeps quiet windows quiet.
+        spread: A fixed divisor, in place of each window's deviation.
+        eps: Added to the variance.
         affine: Learn a gain and a shift per channel.
     """
 
     def __init__(
-        self, channels: int, *, centre: str = "mean", eps: float = 1e-5, affine: bool = True
+        self,
+        channels: int,
+        *,
+        centre: str = "mean",
+        spread: float | None = None,
+        eps: float = 1e-5,
+        affine: bool = True,
     ) -> None:
         super().__init__()
         if centre not in ("mean", "last"):
             raise ValueError(f"centre must be 'mean' or 'last', got {centre!r}")
-        self.centre, self.eps = centre, eps
+        self.centre, self.spread, self.eps = centre, spread, eps
         self.gain = nn.Parameter(torch.ones(channels)) if affine else None
         self.shift = nn.Parameter(torch.zeros(channels)) if affine else None
 
@@ -57,7 +64,10 @@ class RevIN(nn.Module):
         weight = weight / weight.sum(1, keepdim=True).clamp_min(1)
         last = x[:, -1:]
         mean = last + ((x - last) * weight).sum(1, keepdim=True)
-        spread = (((x - mean).square() * weight).sum(1, keepdim=True) + self.eps).sqrt()
+        if self.spread is None:
+            spread = (((x - mean).square() * weight).sum(1, keepdim=True) + self.eps).sqrt()
+        else:
+            spread = torch.full_like(last, self.spread)
         centre = mean if self.centre == "mean" else last
         x = (x - centre) / spread
         if self.gain is not None:

@@ -25,8 +25,8 @@ PARTS = (
 _MOST_EDGES = 2**26  # in one batch: 256 MB for each [B, N, N] tensor
 _PAPER_EPOCHS = 100
 _DEFAULT_EPOCHS = 8
-_DEFAULT_NODES_PER_BATCH = 1650
-_DEFAULT_STEPS = (200, 20_000)
+_DEFAULT_NODES_PER_BATCH = 3300
+_DEFAULT_STEPS = (200, 10_000)
 
 
 @dataclass(frozen=True)
@@ -73,16 +73,16 @@ def paper(nodes: int, examples: int, single_step: bool, steps: int | None) -> Re
 def default(nodes: int, examples: int, variance: float, steps: int | None) -> Recipe:
     """What measured best. `variance` is the usual variance of z-scores within a window."""
     config = TPGCNConfig(
-        channels=64,
+        channels=96,
         layers=3,
         widths=(1,),
         depth=1,
-        head=128,
-        dropout=0.0,
+        head=192,
+        dropout=0.1,
         fold_time=True,
         correct_last=True,
-        revin_eps=4 * variance + 1e-8,
-        pattern_width=64,
+        revin_spread=math.sqrt(2 * variance) or 1.0,
+        pattern_width=96,
         pattern_blocks=1,
         pattern_dropout=0.0,
         pattern_join="add",
@@ -99,7 +99,7 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Re
         steps = max(least, round(min(most / cost, _DEFAULT_EPOCHS * examples / batch)))
     schedule = Schedule(
         steps=steps,
-        learning_rate=4e-3,
+        learning_rate=6e-3,
         warmup=0.02,
         weight_decay=0.1,
         rounds=max(1, min(10, steps // 20)),
