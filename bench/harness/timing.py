@@ -46,6 +46,7 @@ def _time_once(call: Call, device: torch.device) -> float:
 
 def replayed(call: Call) -> Call:
     """The call as a CUDA graph, so that launches cost the same for every variant."""
+    torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         call()
     torch.cuda.synchronize()

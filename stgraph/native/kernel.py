@@ -35,6 +35,9 @@ class Kernel:
         self.host = host
 
     def __call__(self, device: torch.device, /, **fields: Any) -> None:
+        if torch.compiler.is_compiling():  # a traced call could outlive the tensors it points to
+            torch.compiler.disable(self.__call__)(device, **fields)
+            return
         module, target = self._select(device)
         index, signature = _signature(module, self.name, target)
         values = self._values(signature, fields, device)

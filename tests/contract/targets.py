@@ -4,9 +4,10 @@ import contextlib
 import os
 from unittest import mock
 
+import pytest
 import torch
 
-from stgraph.native import instruction_set, modules, record_kernels
+from stgraph.native import backend, instruction_set, modules, record_kernels
 from stgraph.native.selection import override
 from tests.shim.build import load_shim
 
@@ -30,3 +31,18 @@ def running_on(target):
         ran = stack.enter_context(record_kernels())
         yield torch.device("cuda" if name == "cuda" else "cpu")
     assert {where for _, where in ran} - {"host"} == {name}
+
+
+def device_fixture(targets):
+    """A fixture that runs a test on each target ("reference" is the twin) and gives the device."""
+
+    @pytest.fixture(params=targets)
+    def device(request):
+        if request.param == "reference":
+            with backend("reference"):
+                yield torch.device("cpu")
+        else:
+            with running_on(request.param) as chosen:
+                yield chosen
+
+    return device

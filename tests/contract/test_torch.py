@@ -27,10 +27,11 @@ def test_opcheck(contract, target):
         for op, args, kwargs in recorded:
             torch.library.opcheck(op, args, kwargs, test_utils=("test_schema", "test_faketensor"))
         op, args, kwargs = recorded[0]
-        args = [
-            a.requires_grad_() if torch.is_tensor(a) and a.is_floating_point() else a for a in args
-        ]
-        torch.library.opcheck(op, args, kwargs, test_utils="test_autograd_registration")
+        if len(recorded) > 1:  # it has a backward op
+            for value in args:
+                if torch.is_tensor(value) and value.is_floating_point():
+                    value.requires_grad_()
+        torch.library.opcheck(op, args, kwargs)
 
 
 @on_each_device

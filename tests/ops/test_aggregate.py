@@ -8,7 +8,7 @@ import torch
 from stgraph.graph import Graph
 from stgraph.ops import aggregate, backend
 from tests.contract.spec import randn, random_graph
-from tests.contract.targets import GPUS, TARGETS, running_on
+from tests.contract.targets import GPUS, TARGETS, device_fixture
 
 ONE_EDGE = {
     "edges": lambda: Graph.from_edges([[0], [1]]),
@@ -17,15 +17,7 @@ ONE_EDGE = {
     "replaced": lambda: Graph.from_edges([[1, 1], [0, 0]]).replace_([[0], [1]]),
 }
 
-
-@pytest.fixture(params=[*TARGETS, "reference"])
-def device(request):
-    if request.param == "reference":
-        with backend("reference"):
-            yield torch.device("cpu")
-    else:
-        with running_on(request.param) as device:
-            yield device
+device = device_fixture([*TARGETS, "reference"])
 
 
 @pytest.mark.parametrize("build", ONE_EDGE.values(), ids=ONE_EDGE)
@@ -101,6 +93,14 @@ def test_a_compiled_function_sees_a_replaced_graph():
     assert compiled(x).tolist() == [[0], [5]]
     graph.replace_([[0, 1], [1, 0]])
     assert compiled(x).tolist() == [[3], [5]]
+
+
+def test_a_graph_can_be_built_inside_a_compiled_function():
+    def function(x, pairs):
+        return aggregate(x, Graph.from_edges(pairs.T, num_nodes=2))
+
+    compiled = torch.compile(function, backend="eager")
+    assert compiled(torch.tensor([[5.0], [3.0]]), torch.tensor([[0, 1]] * 3)).tolist() == [[0], [5]]
 
 
 @pytest.mark.skipif(not GPUS, reason="needs a GPU and a CUDA build")
