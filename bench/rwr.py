@@ -37,6 +37,10 @@ def _iterates(step: Step, x: Tensor, source: Tensor, chebyshev: bool) -> Iterato
         yield x
 
 
+def _after(steps: int, *problem: Any) -> Tensor:
+    return next(itertools.islice(_iterates(*problem), steps - 1, None))
+
+
 def _torch_step(matrix: scipy.sparse.csr_array, device: torch.device, dtype: torch.dtype) -> Step:
     parts = (torch.from_numpy(part) for part in (matrix.indptr, matrix.indices, matrix.data))
     sparse = torch.sparse_csr_tensor(*parts, matrix.shape).to(device, dtype)
@@ -77,10 +81,9 @@ class _Problem:
         start = start[:, :4].detach().cpu().double().contiguous()
         step = _torch_step(matrix, start.device, start.dtype)
         limit = step_limit(RESTART, TOL / 100) // (3 if self.chebyshev else 1)
-        history = list(
-            itertools.islice(_iterates(step, start, share * start, self.chebyshev), limit)
-        )
-        return next(i for i, x in enumerate(history, 1) if error(x, history[-1]) <= TOL)
+        problem = (step, start, share * start, self.chebyshev)
+        exact = _after(limit, *problem)
+        return next(i for i, x in enumerate(_iterates(*problem), 1) if error(x, exact) <= TOL)
 
     def iterative(self, make_step: Callable, differentiable: bool) -> Callable[[Tensor], Tensor]:
         forward, backward = (
@@ -94,20 +97,15 @@ class _Problem:
             lambda x, exact: (x - exact).abs().max() / exact.abs().max(),
         )
 
-        def run(step: Step, x: Tensor, source: Tensor, steps: int) -> Tensor:
-            return next(
-                itertools.islice(_iterates(step, x, source, self.chebyshev), steps - 1, None)
-            )
-
         class Solve(torch.autograd.Function):
             @staticmethod
             def forward(ctx: Any, start: Tensor) -> Tensor:
                 start = start.detach()
-                return run(forward, start, RESTART * start, self.steps)
+                return _after(self.steps, forward, start, RESTART * start, self.chebyshev)
 
             @staticmethod
             def backward(ctx: Any, grad: Tensor) -> Tensor:
-                return RESTART * run(backward, grad, grad, adjoint_steps)
+                return RESTART * _after(adjoint_steps, backward, grad, grad, self.chebyshev)
 
         return Solve.apply
 

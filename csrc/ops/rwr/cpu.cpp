@@ -5,7 +5,6 @@
 namespace stg::STG_ISA {
 namespace {
 
-using walk::Lanes;
 using walk::Walker;
 
 constexpr int64_t kMemoryBudget = int64_t{1} << 30;  // for the workers' buffers, beyond the first
@@ -20,21 +19,21 @@ class Solver {
     measure_graph();
     start_walkers();
     Region<T> region(args_);
-    if (stays_local(region)) return solve_each<Lanes<T, T, 1>>(region, true);
-    region.cover();
-    // Wider panels read the edges less often, but four vectors a node must still fit the cache.
-    if (args_.queries >= 8 * kLanes<T> && args_.nodes <= 1 << 14) {
-      solve_each<Lanes<T, Vec<T>, 4>>(region, false);
-    } else if (args_.queries > kLanes<T>) {
-      solve_each<Lanes<T, Vec<T>, 2>>(region, false);
-    } else if (args_.queries > 1) {
-      solve_each<Lanes<T, Vec<T>, 1>>(region, false);
-    } else {
-      solve_each<Lanes<T, T, 1>>(region, false);
-    }
+    const bool local = stays_local(region);
+    solve_panels(region, local, choose_loops(local));
   }
 
  private:
+  // Wider rows read the edges less often, but four vectors a node must still fit the cache.
+  RowLoops<T> choose_loops(bool local) const {
+    if (local || args_.queries == 1) return RowLoops<T>::template of<T, 1>();
+    constexpr int kFew = 16 / sizeof(T);
+    if (args_.queries <= kFew) return RowLoops<T>::template of<Vec<T, kFew>, 1>();
+    if (args_.queries <= kLanes<T>) return RowLoops<T>::template of<Vec<T>, 1>();
+    const bool widest = args_.queries >= 8 * kLanes<T> && args_.nodes <= 1 << 14;
+    return widest ? RowLoops<T>::template of<Vec<T>, 4>() : RowLoops<T>::template of<Vec<T>, 2>();
+  }
+
   void measure_graph() {
     constexpr int64_t kBlock = 4096;
     const Csr out(args_.structure, kOutgoing, args_.nodes, args_.capacity);
@@ -42,8 +41,10 @@ class Solver {
     parallel_for(context_, blocks.size(), 1, [&](int64_t begin, int64_t end, int) {
       for (int64_t block = begin; block < end; ++block) {
         walk::GraphFacts facts;
-        for (int64_t node = block * kBlock; node < std::min(args_.nodes, (block + 1) * kBlock); ++node) {
-          args_.degree[node] = facts.add_edges(out, static_cast<const T*>(args_.weight), node, 0, 1);
+        for (int64_t node = block * kBlock; node < std::min(args_.nodes, (block + 1) * kBlock);
+             ++node) {
+          args_.degree[node] =
+              facts.add_edges(out, static_cast<const T*>(args_.weight), node, 0, 1);
           facts.add_degree(args_.degree[node]);
         }
         blocks[block] = facts;
@@ -54,13 +55,14 @@ class Solver {
 
   void start_walkers() {
     const int64_t length = args_.gradient ? args_.nodes : args_.width;
-    parallel_for(context_, args_.queries, 8192 / (length + 8), [&](int64_t begin, int64_t end, int) {
-      for (int64_t query = begin; query < end; ++query) {
-        walk::QueryFacts facts;
-        facts.add<T>(args_, query, 0, 1);
-        walkers_[query].start(args_, graph_, facts);
-      }
-    });
+    parallel_for(context_, args_.queries, 8192 / (length + 8),
+                 [&](int64_t begin, int64_t end, int) {
+                   for (int64_t query = begin; query < end; ++query) {
+                     walk::QueryFacts facts;
+                     facts.add<T>(args_, query, 0, 1);
+                     walkers_[query].start(args_, graph_, facts);
+                   }
+                 });
   }
 
   walk::Schedule schedule(int64_t first, int64_t width) const {
@@ -84,28 +86,34 @@ class Solver {
   }
 
   // With `local`, each worker lays out its own region for each query. Otherwise all share one.
-  template <class Row>
-  void solve_each(Region<T>& shared, bool local) {
-    const int32_t window = Row::kWidth == 1 ? Region<T>::kMaxWindow : 8192 / sizeof(Row);
-    if (!local) shared.build(window);
+  void solve_panels(Region<T>& shared, bool local, const RowLoops<T>& loops) {
+    const int64_t width = loops.width, row_bytes = width * sizeof(T);
+    const int32_t window = std::min<int64_t>(Region<T>::kMaxWindow, 8192 / row_bytes);
+    if (!local) {
+      shared.cover();
+      shared.build(window);
+    }
 
-    const int64_t count = ceil_div(args_.queries, Row::kWidth);
-    const int64_t bytes = 1 + args_.nodes * 4 * sizeof(Row) + local * 16 * (args_.nodes + args_.capacity);
+    const int64_t count = ceil_div(args_.queries, width);
+    const int64_t bytes =
+        1 + args_.nodes * 4 * row_bytes + local * 16 * (args_.nodes + args_.capacity);
     int workers = std::min<int64_t>({context_.threads, count, 1 + kMemoryBudget / bytes});
     const bool long_sweeps = args_.nodes >= 1 << 14;
-    if (long_sweeps && 2 * workers <= context_.threads) workers = 1;  // threads go over rows instead
+    if (long_sweeps && 2 * workers <= context_.threads)
+      workers = 1;  // threads go over rows instead
 
-    std::vector<Panel<Row>> panels;
+    std::vector<Panel<T>> panels;
     std::vector<Region<T>> regions;
     for (int worker = 0; worker < workers; ++worker) {
-      panels.emplace_back(args_);
+      panels.emplace_back(args_, loops);
       if (local && worker > 0) regions.emplace_back(args_);
     }
-    const Context over_panels{workers, nullptr}, over_rows{workers > 1 ? 1 : context_.threads, nullptr};
+    const Context over_panels{workers, nullptr},
+        over_rows{workers > 1 ? 1 : context_.threads, nullptr};
     parallel_for(over_panels, count, 1, [&](int64_t begin, int64_t end, int worker) {
       Region<T>& region = local && worker > 0 ? regions[worker - 1] : shared;
-      for (int64_t first = begin * Row::kWidth; first < end * Row::kWidth; first += Row::kWidth) {
-        const walk::Schedule plan = schedule(first, Row::kWidth);
+      for (int64_t first = begin * width; first < end * width; first += width) {
+        const walk::Schedule plan = schedule(first, width);
         if (local) {
           region.search(first, plan.steps, args_.nodes);
           region.build(window);

@@ -1,5 +1,6 @@
 // Random walk with restart, parallel over panels of queries and over rows. The host never waits:
-// on a large graph it launches the most sweeps that can be needed, and the spare ones return at once.
+// on a large graph it launches the most sweeps that can be needed, and the spare ones return at
+// once.
 #include "cuda/launch.cuh"
 #include "ops/rwr/panel.cuh"
 
@@ -24,7 +25,8 @@ __global__ void __launch_bounds__(walk::kMaxThreads, 1) measure_graph(const RwrA
   for (int64_t at = global_thread(); at - threadIdx.x < args.nodes * kGroup; at += grid_threads()) {
     const int64_t node = at / kGroup;
     const bool inside = node < args.nodes;
-    const double degree = warp_sum(inside ? facts.add_edges(out, weight, node, member, kGroup) : 0, kGroup);
+    const double degree =
+        warp_sum(inside ? facts.add_edges(out, weight, node, member, kGroup) : 0, kGroup);
     if (inside && member == 0) facts.add_degree(args.degree[node] = degree);
   }
   facts = block_merge(facts);
@@ -33,7 +35,8 @@ __global__ void __launch_bounds__(walk::kMaxThreads, 1) measure_graph(const RwrA
 
 // Writes the entries, in the order of the graph's own rows. Block 0 also totals the facts.
 template <class T>
-__global__ void __launch_bounds__(walk::kMaxThreads, 1) prepare_entries(const RwrArgs args, const Layout layout) {
+__global__ void __launch_bounds__(walk::kMaxThreads, 1)
+    prepare_entries(const RwrArgs args, const Layout layout) {
   const Csr csr(args.structure, args.gradient ? kOutgoing : kIncoming, args.nodes, args.capacity);
   auto* const entries = reinterpret_cast<walk::Entry<T>*>(args.scratch + layout.entries);
   for (int64_t at = global_thread(); at < args.nodes * kGroup; at += grid_threads()) {
@@ -49,7 +52,8 @@ __global__ void __launch_bounds__(walk::kMaxThreads, 1) prepare_entries(const Rw
   if (blockIdx.x > 0) return;
   auto* const all = reinterpret_cast<GraphFacts*>(args.scratch);
   GraphFacts facts;
-  for (int block = threadIdx.x; block < layout.graph_blocks; block += blockDim.x) facts.merge(all[1 + block]);
+  for (int block = threadIdx.x; block < layout.graph_blocks; block += blockDim.x)
+    facts.merge(all[1 + block]);
   facts = block_merge(facts);
   if (threadIdx.x == 0) all[0] = facts;
 }
@@ -96,8 +100,10 @@ __global__ void __launch_bounds__(walk::kMaxThreads, 1)
   if constexpr (phase == kSweep || phase == kEndSweep) {
     // Every thread reads this before the barrier in end_sweep, after which it changes.
     if (panel.control->step.is_over()) return;
-    if constexpr (phase == kSweep) panel.sweep();
-    else panel.end_sweep();
+    if constexpr (phase == kSweep)
+      panel.sweep();
+    else
+      panel.end_sweep();
   }
   if constexpr (phase == kStoreRows) panel.store_rows();
   if constexpr (phase == kStoreBest) {
@@ -109,7 +115,8 @@ template <class Row>
 void solve(const RwrArgs& args, const Layout& layout, const Context& context) {
   if (layout.resident) {
     const int64_t state_bytes = 2 * args.nodes * sizeof(Row), static_bytes = 4096;
-    const bool fits = state_bytes + static_bytes <= device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+    const bool fits =
+        state_bytes + static_bytes <= device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
     launch(solve_resident<Row>, dim3(layout.slots), dim3(layout.threads), fits ? state_bytes : 0,
            context, args, layout, fits);
     return;
@@ -125,8 +132,10 @@ void solve(const RwrArgs& args, const Layout& layout, const Context& context) {
       run(run_phase<Row, kSweep>, layout.row_blocks);
       run(run_phase<Row, kEndSweep>, 1);
     }
-    if (args.index) run(run_phase<Row, kStoreBest>, Row::kWidth);
-    else run(run_phase<Row, kStoreRows>, layout.row_blocks);
+    if (args.index)
+      run(run_phase<Row, kStoreBest>, Row::kWidth);
+    else
+      run(run_phase<Row, kStoreRows>, layout.row_blocks);
   }
 }
 
@@ -158,8 +167,10 @@ void rwr(const RwrArgs& args, const Context& context) {
     const dim3 grid(layout.graph_blocks), block(layout.threads);
     launch(measure_graph<T>, grid, block, 0, context, args);
     launch(prepare_entries<T>, grid, block, 0, context, args, layout);
-    if (layout.wide) solve<walk::Lanes<T, T, walk::kWideRowBytes / sizeof(T)>>(args, layout, context);
-    else solve<walk::Lanes<T, T, 1>>(args, layout, context);
+    if (layout.wide)
+      solve<walk::Lanes<T, T, walk::kWideRowBytes / sizeof(T)>>(args, layout, context);
+    else
+      solve<walk::Lanes<T, T, 1>>(args, layout, context);
   });
 }
 
@@ -167,8 +178,8 @@ void rwr_weight_grad(const RwrWeightGradArgs& args, const Context& context) {
   constexpr int kThreads = 128;
   const int group = args.queries < 16 ? 1 : kWarp;
   dispatch_wide_dtype(args.dtype, [&](auto tag) {
-    launch(weight_grad<decltype(tag)>, dim3(blocks_for(args.nodes, kThreads / group)), dim3(kThreads),
-           0, context, args, group);
+    launch(weight_grad<decltype(tag)>, dim3(blocks_for(args.nodes, kThreads / group)),
+           dim3(kThreads), 0, context, args, group);
   });
 }
 

@@ -8,17 +8,17 @@
 namespace stg::walk {
 
 constexpr int kMaxThreads = 512;
-constexpr int kWideRowBytes = 32;   // one memory sector
+constexpr int kWideRowBytes = 32;    // one memory sector
 constexpr int kControlBytes = 1024;  // room for a panel's Control
 
 struct Layout {
-  bool resident;      // each block solves whole panels, with all their sweeps in one launch
-  bool wide;          // a row fills a sector; otherwise a panel is one query
-  int threads;        // in a block
-  int graph_blocks;   // that measure the graph
-  int row_blocks;     // that share the rows of a panel
-  int64_t panels;     // in all
-  int64_t slots;      // panels in flight
+  bool resident;     // each block solves whole panels, with all their sweeps in one launch
+  bool wide;         // a row fills a sector; otherwise a panel is one query
+  int threads;       // in a block
+  int graph_blocks;  // that measure the graph
+  int row_blocks;    // that share the rows of a panel
+  int64_t panels;    // in all
+  int64_t slots;     // panels in flight
   // Offsets in bytes. The graph's facts come first: the totals, then those of each block.
   int64_t entries, first_slot, slot_bytes, bytes;
   int64_t sums, flags, vectors;  // within a slot, which starts with its Control
@@ -34,7 +34,9 @@ struct Layout {
     graph_blocks = std::clamp<int64_t>(ceil_div(8 * nodes, threads), 1, kBlocksAtOnce);
     row_blocks = resident ? 1 : std::clamp<int64_t>(ceil_div(nodes, threads), 1, kBlocksAtOnce / 2);
 
-    const auto after = [](int64_t offset, int64_t size) { return offset + ceil_div(size, 128) * 128; };
+    const auto after = [](int64_t offset, int64_t size) {
+      return offset + ceil_div(size, 128) * 128;
+    };
     sums = kControlBytes;
     flags = after(sums, row_blocks * (threads / 32) * 2 * row);
     vectors = after(flags, nodes);

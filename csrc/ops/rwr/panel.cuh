@@ -39,7 +39,8 @@ __device__ Row warp_sum_lanes(Row row) {
 
 template <class Row>
 struct Control {
-  walk::Step<Row> step;
+  Row gain;
+  walk::Step step;
   walk::Walker walkers[Row::kWidth];
 };
 
@@ -78,15 +79,16 @@ struct Panel {
   __device__ void start() const {
     const auto& graph = *reinterpret_cast<const walk::GraphFacts*>(args.scratch);
     double spread = 0;
-    if (threadIdx.x == 0) control->step.gain = Row{};
+    if (threadIdx.x == 0) control->gain = Row{};
     for (int lane = 0; lane < lanes; ++lane) {
       walk::QueryFacts facts;
       facts.add<T>(args, first + lane, threadIdx.x, blockDim.x);
-      facts = block_reduce(facts, [](walk::QueryFacts a, walk::QueryFacts b) { return a.merge(b); });
+      facts =
+          block_reduce(facts, [](walk::QueryFacts a, walk::QueryFacts b) { return a.merge(b); });
       if (threadIdx.x > 0) continue;
       walk::Walker& walker = control->walkers[lane];
       walker.start(args, graph, facts);
-      control->step.gain[lane] = walker.gain(args);
+      control->gain[lane] = walker.gain(args);
       spread = fmax(spread, walker.spread);
     }
     if (threadIdx.x == 0) control->step.start(walk::schedule_for(args, graph, spread));
@@ -102,12 +104,15 @@ struct Panel {
         if (lane >= lanes || !control->walkers[lane].valid) continue;
         const walk::Walker& walker = control->walkers[lane];
         T weight = 0;
-        for (int64_t m = args.seed_node ? 0 : row; m < (args.seed_node ? args.width : row + 1); ++m) {
+        for (int64_t m = args.seed_node ? 0 : row; m < (args.seed_node ? args.width : row + 1);
+             ++m) {
           const walk::Seed<T> entry(args, first + lane, m);
           if (entry.node == row) weight += entry.weight;
         }
-        if (args.gradient) seed[lane] = walk::adjoint_source<T>(args, walker, first + lane, row);
-        else if (weight > 0) seed[lane] = T(weight / walker.total);
+        if (args.gradient)
+          seed[lane] = walk::adjoint_source<T>(args, walker, first + lane, row);
+        else if (weight > 0)
+          seed[lane] = T(weight / walker.total);
         if (weight > 0) flags |= args.attached ? walk::kSeeded | walk::kLeaky : walk::kSeeded;
         relation[lane] = weight;
       }
@@ -122,18 +127,19 @@ struct Panel {
   __device__ void sweep() const {
     const Csr csr(args.structure, args.gradient ? kOutgoing : kIncoming, args.nodes, args.capacity);
     const int member = threadIdx.x % kWarp;
-    walk::Sweep<Row> sweep(vectors, control->step);
+    walk::Sweep<Row> sweep(vectors, control->step, control->gain);
     for (int64_t row = thread; row - member < args.nodes; row += threads) {
       const bool inside = row < args.nodes;
       const int32_t begin = inside ? csr.start(row) : 0, end = inside ? csr.start(row + 1) : 0;
       const bool is_long = end - begin > walk::kLongRow;
-      Row x = walk::sum_entries(entries, begin, is_long ? begin : end, sweep.current);
+      Row x{};
+      for (int32_t k = is_long ? end : begin; k < end; ++k) x = x + sweep.term(entries[k]);
       for (unsigned left = __ballot_sync(kFullWarp, is_long); left; left &= left - 1) {
         const int owner = __ffs(left) - 1;
         const int32_t stop = __shfl_sync(kFullWarp, end, owner);
         walk::CarefulSum<Row> part;
         for (int32_t k = __shfl_sync(kFullWarp, begin, owner) + member; k < stop; k += kWarp) {
-          part.add(sweep.current[entries[k].row] * entries[k].coefficient);
+          part.add(sweep.term(entries[k]));
         }
         const Row total = warp_sum_lanes(part.sum);
         if (member == owner) x = total;
@@ -141,7 +147,7 @@ struct Panel {
       if (inside) args.gradient ? sweep.adjoint(row, x) : sweep.forward(row, x);
     }
     if (args.gradient) return;
-    const Row change = sweep.checked ? warp_sum_lanes(sweep.change) : Row{};
+    const Row change = sweep.kind == walk::kChecked ? warp_sum_lanes(sweep.change) : Row{};
     const Row mass = warp_sum_lanes(sweep.mass.sum);
     if (member == 0) {
       sums[thread / kWarp * 2] = change;
@@ -151,10 +157,11 @@ struct Panel {
 
   // One block, a warp to a query. This is where convergence is decided.
   __device__ void end_sweep() const {
-    walk::Step<Row>& step = control->step;
+    walk::Step& step = control->step;
     const int member = threadIdx.x % kWarp;
     bool converged = !args.gradient;
-    for (int lane = threadIdx.x / kWarp; !args.gradient && lane < lanes; lane += blockDim.x / kWarp) {
+    for (int lane = threadIdx.x / kWarp; !args.gradient && lane < lanes;
+         lane += blockDim.x / kWarp) {
       double change = 0, mass = 0;
       for (int64_t warp = member; warp < threads / kWarp; warp += kWarp) {
         change += sums[2 * warp][lane];
@@ -164,9 +171,11 @@ struct Panel {
       mass = warp_sum(mass);
       if (member > 0) continue;
       walk::Walker& walker = control->walkers[lane];
-      if (step.is_last()) walker.finish(args, mass);
-      else converged &= walker.advance(args, step.momentum, change, mass);
-      step.gain[lane] = walker.gain(args);
+      if (step.is_last())
+        walker.finish(args, mass);
+      else
+        converged &= walker.advance(args, step.momentum, change, mass);
+      control->gain[lane] = walker.gain(args);
     }
     converged = __syncthreads_and(converged);
     if (threadIdx.x == 0) step.advance(args, converged);
@@ -179,8 +188,10 @@ struct Panel {
       const walk::Walker& walker = control->walkers[lane];
       T* const score = static_cast<T*>(args.score) + (first + lane) * args.columns;
       for (int64_t row = thread; row < args.nodes; row += threads) {
-        if (args.gradient) walk::store_gradients(args, walker, first + lane, row, result[row][lane]);
-        else score[row] = result[row][lane] * T(walker.scale);
+        if (args.gradient)
+          walk::store_gradients(args, walker, first + lane, row, result[row][lane]);
+        else
+          score[row] = result[row][lane] * T(walker.scale);
       }
       if (thread == 0 && args.attached && !args.gradient) score[args.nodes] = walker.hub;
     }
@@ -194,7 +205,8 @@ struct Panel {
       Ranked best = Ranked::none();
       for (int64_t row = threadIdx.x; row < args.nodes; row += blockDim.x) {
         const Ranked found{result[row][lane] * T(walker.scale), int32_t(row)};
-        if (found.beats(best) && bound.beats(found) && walk::is_eligible<T>(args, first + lane, row)) {
+        if (found.beats(best) && bound.beats(found) &&
+            walk::is_eligible<T>(args, first + lane, row)) {
           best = found;
         }
       }

@@ -2,33 +2,28 @@
 #pragma once
 
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
-#include "ops/rwr/region.h"
+#include "ops/rwr/rows.h"
 
 namespace stg::STG_ISA {
 namespace {
 
-template <class Row>
+template <class T>
 class Panel {
-  using T = typename Row::Scalar;
   using Ranked = walk::Ranked<T>;
-  static constexpr int kWidth = Row::kWidth;
   // Sums over rows go block by block, so they do not depend on how threads share the blocks.
-  static constexpr int32_t kBlock = 512;
-
-  struct Sums {
-    Row change, mass;
-  };
+  static constexpr int32_t kBlock = 256;
 
  public:
-  explicit Panel(const RwrArgs& args)
+  Panel(const RwrArgs& args, const RowLoops<T>& loops)
       : args_(args),
+        loops_(loops),
+        width_(loops.width),
         places_(args.index ? std::min(args.columns, args.nodes) : 0),
-        rows_(buffer<Row>(4 * args.nodes)),
+        values_(buffer<T>(4 * args.nodes * width_)),
+        sums_(buffer<T>(ceil_div(args.nodes, kBlock) * 2 * width_)),
         flags_(buffer<uint8_t>(args.nodes)),
-        sums_(buffer<Sums>(ceil_div(args.nodes, kBlock))),
-        best_(buffer<Ranked>(kWidth * places_)) {
-    const auto part = [&](int which) { return rows_.get() + which * args.nodes; };
+        best_(buffer<Ranked>(width_ * places_)) {
+    const auto part = [&](int which) { return values_.get() + which * args.nodes * width_; };
     vectors_ = {{part(0), part(1)}, part(2), part(3), flags_.get()};
   }
 
@@ -38,12 +33,15 @@ class Panel {
     region_ = &region;
     walkers_ = walkers + first;
     first_ = first;
-    lanes_ = std::min<int64_t>(kWidth, args_.queries - first);
+    lanes_ = std::min(width_, args_.queries - first);
     load();
-    Row* const result = iterate(schedule, context);
-    if (args_.gradient) store_gradients(result);
-    else if (args_.index) store_best(result);
-    else store_scores(result);
+    const T* const result = iterate(schedule, context);
+    if (args_.gradient)
+      store_gradients(result);
+    else if (args_.index)
+      store_best(result);
+    else
+      store_scores(result);
   }
 
  private:
@@ -57,10 +55,11 @@ class Panel {
     }
   }
 
-  Row& touch(walk::RowFlag flag, int32_t row) {
-    Row& values = (flag == walk::kSeeded ? vectors_.seed : vectors_.onward)[row];
+  // A row of `seed` or of `onward`, cleared when it is first used.
+  STG_INLINE T* touch(walk::RowFlag flag, int32_t row) {
+    T* const values = (flag == walk::kSeeded ? vectors_.seed : vectors_.onward) + row * width_;
     if (!(flags_[row] & flag)) {
-      values = Row{};
+      std::fill_n(values, width_, 0);
       flags_[row] |= flag;
     }
     return values;
@@ -80,92 +79,74 @@ class Panel {
       touch(walk::kSeeded, region.row_of[node])[lane] =
           walk::adjoint_source<T>(args_, walkers_[lane], first_ + lane, node);
     });
-    for (int32_t row = 0; row < region.size; ++row) {
-      vectors_.start_row(args_, row, args_.degree[region.node_of[row]]);
-    }
+    loops_.start(args_, region, vectors_);
   }
 
-  Row* iterate(const walk::Schedule& schedule, const Context& context) {
-    walk::Step<Row> step{};
+  const T* iterate(const walk::Schedule& schedule, const Context& context) {
+    const auto sweep = args_.gradient ? loops_.adjoint : loops_.forward;
+    alignas(kVectorBytes) T gain[RowLoops<T>::kMaxWidth] = {};
+    walk::Step step;
     for (step.start(schedule); !step.is_over();) {
-      for (int lane = 0; lane < lanes_; ++lane) step.gain[lane] = walkers_[lane].gain(args_);
-      const int32_t rows = region_->rows_within(step.number), blocks = ceil_div(rows, kBlock);
-      const int64_t work = (int64_t(region_->start[rows]) + rows) * ceil_div(sizeof(Row), kVectorBytes);
-      parallel_for(context, blocks, work < 40000 ? blocks : 1, [&](int64_t begin, int64_t end, int) {
-        for (int64_t block = begin; block < end; ++block) {
-          const int32_t first = block * kBlock, last = std::min(first + kBlock, rows);
-          if (args_.gradient) sweep<true>(step, first, last);
-          else sums_[block] = sweep<false>(step, first, last);
-        }
-      });
+      for (int lane = 0; lane < lanes_; ++lane) gain[lane] = walkers_[lane].gain(args_);
+      const int64_t rows = region_->rows_within(step.number), blocks = ceil_div(rows, kBlock);
+      const int64_t work = (region_->start[rows] + rows) * ceil_div(width_, kLanes<T>);
+      parallel_for(
+          context, blocks, work < 40000 ? blocks : 1, [&](int64_t begin, int64_t end, int) {
+            for (int64_t block = begin; block < end; ++block) {
+              const int64_t first = block * kBlock, last = std::min(first + kBlock, rows);
+              sweep(*region_, vectors_, step, gain, first, last, &sums_[2 * block * width_]);
+            }
+          });
       step.advance(args_, !args_.gradient && end_sweep(step, blocks));
     }
     return vectors_.after(step.schedule.steps);
   }
 
-  template <bool adjoint>
-  __attribute__((noinline)) Sums sweep(const walk::Step<Row>& step, int64_t first, int64_t last) const {
-    constexpr int kPiece = 16;
-    walk::Sweep<Row> sweep(vectors_, step);
-    const int32_t* const start = region_->start.get();
-    const walk::Entry<T>* const entries = region_->entries.get();
-    for (int64_t row = first; row < last; ++row) {
-      const int64_t begin = start[row], end = start[row + 1];
-      walk::CarefulSum<Row> x;
-      if (__builtin_expect(end - begin <= walk::kLongRow, true)) {
-        x.sum = walk::sum_entries(entries, begin, end, sweep.current);
-      } else {
-        for (int64_t k = begin; k < end; k += kPiece) {
-          x.add(walk::sum_entries(entries, k, std::min(k + kPiece, end), sweep.current));
-        }
-      }
-      adjoint ? sweep.adjoint(row, x.sum) : sweep.forward(row, x.sum);
-    }
-    return {sweep.change, sweep.mass.sum};
-  }
-
   // True if every query has converged.
-  bool end_sweep(const walk::Step<Row>& step, int32_t blocks) {
-    double change[kWidth] = {}, mass[kWidth] = {};
-    for (int32_t block = 0; block < blocks; ++block) {
-      for (int lane = 0; lane < kWidth; ++lane) {
-        change[lane] += sums_[block].change[lane];
-        mass[lane] += sums_[block].mass[lane];
-      }
+  bool end_sweep(const walk::Step& step, int64_t blocks) {
+    double sums[2 * RowLoops<T>::kMaxWidth];
+    std::fill_n(sums, 2 * width_, 0);
+    for (int64_t block = 0; block < blocks; ++block) {
+      for (int64_t i = 0; i < 2 * width_; ++i) sums[i] += sums_[2 * block * width_ + i];
     }
+    const double *change = sums, *mass = sums + width_;
     bool converged = true;
     for (int lane = 0; lane < lanes_; ++lane) {
-      if (step.is_last()) walkers_[lane].finish(args_, mass[lane]);
-      else converged &= walkers_[lane].advance(args_, step.momentum, change[lane], mass[lane]);
+      if (step.is_last())
+        walkers_[lane].finish(args_, mass[lane]);
+      else
+        converged &= walkers_[lane].advance(args_, step.momentum, change[lane], mass[lane]);
     }
     return converged;
   }
 
-  void store_scores(Row* result) const {
+  void store_scores(const T* result) const {
     T* const score = static_cast<T*>(args_.score) + first_ * args_.columns;
     for_tiles(args_.nodes, [&](int lane, int64_t node) {
       const int32_t row = region_->row_of[node];
-      score[lane * args_.columns + node] = (row < 0 ? 0 : result[row][lane]) * T(walkers_[lane].scale);
+      score[lane * args_.columns + node] =
+          (row < 0 ? 0 : result[row * width_ + lane]) * T(walkers_[lane].scale);
     });
     for (int lane = 0; args_.attached && lane < lanes_; ++lane) {
       score[lane * args_.columns + args_.nodes] = walkers_[lane].hub;
     }
   }
 
-  void store_gradients(Row* result) const {
+  void store_gradients(const T* result) const {
     for_tiles(args_.nodes, [&](int lane, int64_t node) {
-      const T adjoint = result[region_->row_of[node]][lane];
+      const T adjoint = result[region_->row_of[node] * width_ + lane];
       walk::store_gradients(args_, walkers_[lane], first_ + lane, node, adjoint);
     });
   }
 
   // Each lane keeps a heap with the worst of its best on top, which starts full of empty places.
-  void store_best(Row* result) const {
+  void store_best(const T* result) const {
     const auto beats = [](const Ranked& a, const Ranked& b) { return a.beats(b); };
     std::fill_n(best_.get(), lanes_ * places_, Ranked::none());
     for_tiles(places_ > 0 ? region_->size : 0, [&](int lane, int64_t row) {
       Ranked* const heap = best_.get() + lane * places_;
-      const Ranked found{result[row][lane] * T(walkers_[lane].scale), region_->node_of[row]};
+      const Ranked found{result[row * width_ + lane] * T(walkers_[lane].scale),
+                         region_->node_of[row]};
       if (!found.beats(heap[0]) || !walk::is_eligible<T>(args_, first_ + lane, found.node)) return;
       std::pop_heap(heap, heap + places_, beats);
       heap[places_ - 1] = found;
@@ -182,12 +163,12 @@ class Panel {
   }
 
   const RwrArgs& args_;
-  const int64_t places_;
-  std::unique_ptr<Row[]> rows_;
-  std::unique_ptr<uint8_t[]> flags_;
-  std::unique_ptr<Sums[]> sums_;
-  std::unique_ptr<Ranked[]> best_;
-  walk::Vectors<Row> vectors_;
+  const RowLoops<T> loops_;
+  const int64_t width_, places_;
+  Buffer<T> values_, sums_;
+  Buffer<uint8_t> flags_;
+  Buffer<Ranked> best_;
+  walk::Vectors<T> vectors_;  // each [rows, width_]
 
   // The panel being solved.
   const Region<T>* region_ = nullptr;

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <new>
 #include <vector>
 
 #include "ops/rwr/sweep.h"
@@ -14,18 +15,26 @@
 namespace stg::STG_ISA {
 namespace {
 
+constexpr std::align_val_t kCacheLine{64};
+
+struct FreeAligned {
+  void operator()(void* memory) const { ::operator delete(memory, kCacheLine); }
+};
+template <class T>
+using Buffer = std::unique_ptr<T[], FreeAligned>;
+
 // Left uninitialised, so that pages which a local walk never touches cost nothing.
 template <class T>
-std::unique_ptr<T[]> buffer(int64_t count) {
-  return std::unique_ptr<T[]>(new T[count]);
+Buffer<T> buffer(int64_t count) {
+  return Buffer<T>(static_cast<T*>(::operator new(count * sizeof(T), kCacheLine)));
 }
 
 template <class T>
 class Region {
  public:
   std::vector<int32_t> row_of;  // [nodes], -1 outside the region
-  std::unique_ptr<int32_t[]> node_of, start;
-  std::unique_ptr<walk::Entry<T>[]> entries;  // row r has those from start[r] to start[r + 1]
+  Buffer<int32_t> node_of, start;
+  Buffer<walk::Entry<T>> entries;  // row r has those from start[r] to start[r + 1]
   int32_t size = 0;
 
   explicit Region(const RwrArgs& args)
@@ -63,7 +72,8 @@ class Region {
   // Copies the edges between the nodes found. Within each `window` rows, it sorts the rows by
   // length, which lets the processor predict where each ends.
   void build(int32_t window) {
-    const Csr csr(args_.structure, args_.gradient ? kOutgoing : kIncoming, args_.nodes, args_.capacity);
+    const Csr csr(args_.structure, args_.gradient ? kOutgoing : kIncoming, args_.nodes,
+                  args_.capacity);
     window_ = window;
     for (int32_t row = 0; row < size; row += window) sort(csr, row, std::min(window, size - row));
 
@@ -125,7 +135,7 @@ class Region {
 
   const RwrArgs& args_;
   Csr out_;
-  std::unique_ptr<int32_t[]> reach_;  // [levels_] the nodes found within so many hops
+  Buffer<int32_t> reach_;  // [levels_] the nodes found within so many hops
   int32_t levels_ = 0, window_ = 1;
 };
 

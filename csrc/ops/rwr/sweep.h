@@ -21,11 +21,22 @@ struct alignas(alignof(V) < 16 && count * sizeof(V) % 16 == 0 ? 16 : alignof(V))
     for (int i = 0; i < count; ++i) result.parts[i] = combine(parts[i], other.parts[i]);
     return result;
   }
-  STG_HD Lanes operator+(const Lanes& b) const { return zip(b, [](V x, V y) { return x + y; }); }
-  STG_HD Lanes operator-(const Lanes& b) const { return zip(b, [](V x, V y) { return x - y; }); }
-  STG_HD Lanes operator*(const Lanes& b) const { return zip(b, [](V x, V y) { return x * y; }); }
-  STG_HD Lanes operator*(T b) const { return zip(*this, [b](V x, V) { return x * b; }); }
-  STG_HD Lanes max(const Lanes& b) const { return zip(b, [](V x, V y) { return x > y ? x : y; }); }
+  STG_HD Lanes operator+(const Lanes& b) const {
+    return zip(b, [](V x, V y) { return x + y; });
+  }
+  STG_HD Lanes operator-(const Lanes& b) const {
+    return zip(b, [](V x, V y) { return x - y; });
+  }
+  STG_HD Lanes operator*(const Lanes& b) const {
+    return zip(b, [](V x, V y) { return x * y; });
+  }
+  STG_HD Lanes operator*(T b) const {
+    return zip(*this, [b](V x, V) { return x * b; });
+  }
+  STG_HD Lanes max(const Lanes& b) const {
+    return zip(b, [](V x, V y) { return x > y ? x : y; });
+  }
+  STG_HD Lanes abs() const { return max(*this * T(-1)); }
 };
 
 // Kahan's sum.
@@ -58,18 +69,15 @@ STG_HD T coefficient(const RwrArgs& args, int32_t node, int32_t other, int32_t e
   return degree > 0 ? T((1 - args.restart) * weight / degree) : T(0);
 }
 
-template <class Row>
-STG_HD Row sum_entries(const Entry<typename Row::Scalar>* entries, int64_t begin, int64_t end,
-                       const Row* values) {
-  Row sum{};
-  for (int64_t k = begin; k < end; ++k) sum = sum + values[entries[k].row] * entries[k].coefficient;
-  return sum;
-}
+enum SweepKind : int {
+  kPlain,
+  kChecked,      // also measures its change
+  kAccelerated,  // by Chebyshev's momentum
+  kLast,         // gives x instead of z
+};
 
 // The sweep that a panel is about to make, and how many it has left.
-template <class Row>
 struct Step {
-  Row gain;
   double momentum;
   Schedule schedule;
   int number;  // from 1
@@ -77,8 +85,12 @@ struct Step {
   STG_HD bool is_last() const { return number == schedule.steps; }
   STG_HD bool is_over() const { return number > schedule.steps; }
 
-  // Whether the sweep measures its change. Late in a slow walk, not every one needs to.
-  STG_HD bool is_checked() const { return !schedule.chebyshev && (number < 24 || number % 3 == 0); }
+  STG_HD SweepKind kind() const {
+    if (is_last()) return kLast;
+    if (schedule.chebyshev) return number == 1 ? kPlain : kAccelerated;
+    // Checking costs a quarter of a sweep, so late in a slow walk it is done less often.
+    return number % (number < 4 ? 1 : number < 24 ? 2 : 4) == 0 ? kChecked : kPlain;
+  }
 
   STG_HD void start(const Schedule& plan) {
     schedule = plan;
@@ -87,11 +99,10 @@ struct Step {
   }
 
   STG_HD void advance(const RwrArgs& args, bool converged) {
-    if (converged && is_checked() && !is_last()) schedule.steps = number + 1;
+    if (converged && kind() == kChecked) schedule.steps = number + 1;
     ++number;
     const double c = 1 - args.restart;
-    const bool plain = !schedule.chebyshev || is_last();
-    momentum = plain ? 1 : 1 / (1 - c * c * momentum / (number == 2 ? 2 : 4));
+    momentum = kind() == kAccelerated ? 1 / (1 - c * c * momentum / (number == 2 ? 2 : 4)) : 1;
   }
 };
 
@@ -133,27 +144,27 @@ struct Sweep {
   const uint8_t* flags;
   Row gain;
   T momentum;
-  bool last, checked, accelerated;
+  SweepKind kind;
 
   Row change{};
   CarefulSum<Row> mass;  // what returns to the query; in the last sweep, everything
 
-  STG_HD Sweep(const Vectors<Row>& vectors, const Step<Row>& step)
+  STG_HD Sweep(const Vectors<Row>& vectors, const Step& step, const Row& gain)
       : current(vectors.after(step.number - 1)),
         seed(vectors.seed),
         onward(vectors.onward),
         next(vectors.after(step.number)),
         flags(vectors.flags),
-        gain(step.gain),
+        gain(gain),
         momentum(T(step.momentum)),
-        last(step.is_last()),
-        checked(step.is_checked()),
-        accelerated(step.momentum != 1) {}
+        kind(step.kind()) {}
 
-  // Both take the weighted sum of the row's neighbours.
+  STG_HD Row term(const Entry<T>& entry) const { return current[entry.row] * entry.coefficient; }
+
+  // Both take the sum of the row's terms.
   STG_HD void forward(int64_t row, Row x) {
     if (flags[row] & kSeeded) x = x + gain * seed[row];
-    if (last) {
+    if (kind == kLast) {
       x = x.max(Row{});  // Chebyshev steps can overshoot, by less than tol
       mass.add(x);
     } else if (flags[row] & kLeaky) {
@@ -161,7 +172,7 @@ struct Sweep {
       mass.add(x - z);
       x = z;
     }
-    if (checked) change = change + (x - current[row]).max(current[row] - x);
+    if (kind == kChecked) change = change + (x - current[row]).abs();
     store(row, x);
   }
 
@@ -171,7 +182,7 @@ struct Sweep {
   }
 
   STG_HD void store(int64_t row, Row x) {
-    if (accelerated) x = next[row] + (x - next[row]) * momentum;
+    if (kind == kAccelerated) x = next[row] + (x - next[row]) * momentum;
     next[row] = x;
   }
 };

@@ -92,8 +92,10 @@ struct QueryFacts {
       if (w == 0) continue;
       total += w > 0 ? w : NAN;
       if (!(w > 0)) continue;
-      if (args.degree[seed.node] > 0) energy += w * (w / args.degree[seed.node]);
-      else dead += w;
+      if (args.degree[seed.node] > 0)
+        energy += w * (w / args.degree[seed.node]);
+      else
+        dead += w;
     }
     for (int64_t node = first; args.gradient && node < args.columns; node += stride) {
       const double score = at<T>(args.score, query * args.columns + node);
