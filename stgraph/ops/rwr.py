@@ -2,18 +2,13 @@
 
 import math
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from stgraph.graph import Graph
-from stgraph.native import (
-    accumulation_dtype,
-    check_floating,
-    check_shape,
-    use_reference,
-)
+from stgraph.native import accumulation_dtype, check_floating, check_shape, use_reference
 from stgraph.ops._rwr_library import check_walk, rwr_op, rwr_topk_op
 from stgraph.reference.rwr import rwr as twin
 from stgraph.reference.rwr import rwr_attached as attached_twin
@@ -33,6 +28,7 @@ def rwr(graph: Graph, seeds: Tensor, *, restart: float = 0.1, tol: float = 1e-6)
         restart: the probability of returning to `e` at each step.
         tol: a bound on each row's L1 error, before rounding.
     """
+    seeds = _as_queries("seeds", seeds, graph)
     walk = _prepare(graph, seeds, None, False, restart, tol)
     if use_reference(seeds):
         return twin(graph, seeds, restart=restart, tol=tol)
@@ -48,6 +44,7 @@ def rwr_attached(
         relations: `[..., N]`, the weight of the edges both ways between the query and each node.
             The query also has a self-loop of weight 1.
     """
+    relations = _as_queries("relations", relations, graph)
     walk = _prepare(graph, relations, None, True, restart, tol)
     if use_reference(relations):
         return attached_twin(graph, relations, restart=restart, tol=tol)
@@ -66,13 +63,14 @@ def rwr_topk(
     """The `k` best nodes of `rwr` other than the seeds, as `(score, index)`, each `[..., k]`.
 
     The best comes first, and ties go to the lowest index. Places beyond the nodes that the walk
-    reaches hold `(0, -1)`; a row that cannot be solved holds `(NaN, -1)`. Memory does not grow
-    with the number of queries, and the scores carry no gradient.
+    reaches hold `(0, -1)`; a row that cannot be solved holds `(NaN, -1)`. Whole rows are never
+    stored for all queries at once, and the scores carry no gradient.
 
     Args:
         allowed: boolean, broadcasting to `[..., N]`: the nodes that may be returned. The walk
             still passes through the others.
     """
+    seeds = _as_queries("seeds", seeds, graph)
     walk = _prepare(graph, seeds, None, False, restart, tol)
     _check_top(k, allowed, (*walk.batch, graph.num_nodes))
     if use_reference(seeds):
@@ -96,6 +94,7 @@ def rwr_attached_topk(
         nodes: makes the relations sparse. Both are then `[..., M]`, and `relations[..., m]` ties
             the query to `nodes[..., m]`. Node -1 is padding, and repeats add up.
     """
+    relations = _as_queries("relations", relations, graph)
     walk = _prepare(graph, relations, nodes, True, restart, tol)
     _check_top(k, allowed, (*walk.batch, graph.num_nodes))
     if use_reference(relations):
@@ -132,16 +131,21 @@ class _Walk(NamedTuple):
         return score.view(*self.batch, k).to(self.dtype), index.view(*self.batch, k)
 
 
+def _as_queries(name: str, queries: Any, graph: Graph) -> Tensor:
+    """Lists and arrays become tensors beside the graph."""
+    if not isinstance(graph, Graph):
+        raise TypeError(f"graph must be a Graph, got {type(graph).__name__}")
+    if not isinstance(queries, Tensor):
+        return torch.tensor(queries, device=graph.device)
+    if queries.device != graph.device:
+        raise ValueError(f"{name} must be on {graph.device}, got {queries.device}")
+    return queries
+
+
 def _prepare(
     graph: Graph, seeds: Tensor, nodes: Tensor | None, attached: bool, restart: float, tol: float
 ) -> _Walk:
     name = "relations" if attached else "seeds"
-    if not isinstance(graph, Graph):
-        raise TypeError(f"graph must be a Graph, got {type(graph).__name__}")
-    if not isinstance(seeds, Tensor):
-        raise TypeError(f"{name} must be a tensor, got {type(seeds).__name__}")
-    if seeds.device != graph.device:
-        raise ValueError(f"{name} must be on {graph.device}, got {seeds.device}")
     check_walk(restart, tol)
 
     dtype, values = graph.weight.dtype, None

@@ -141,7 +141,7 @@ def test_gradients_equal_those_of_the_dense_solve(native, name, op, exact):
 
 def test_a_dead_end_returns_to_the_seed_and_an_isolated_node_has_no_references(anywhere):
     graph = Graph.from_edges([[0], [1]], num_nodes=3).to(anywhere)
-    seeds = torch.tensor([0, 2], device=anywhere)
+    seeds = [0, 2]
     assert_close(rwr(graph, seeds, restart=0.5).cpu(), torch.tensor([[2 / 3, 1 / 3, 0], [0, 0, 1]]))
     score, index = rwr_topk(graph, seeds, 4, restart=0.5)
     assert index.tolist() == [[1, -1, -1, -1], [-1, -1, -1, -1]]
