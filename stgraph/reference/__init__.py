@@ -3,7 +3,7 @@
 from stgraph.reference.aggregate import aggregate
 from stgraph.reference.cosine_align import cosine_align, cosine_fuse
 from stgraph.reference.gumbel_sigmoid import gumbel_sigmoid
-from stgraph.reference.rwr import rwr, rwr_topk
+from stgraph.reference.rwr import rwr, rwr_attached, rwr_attached_topk, rwr_topk
 from stgraph.reference.tadg_edges import tadg_edges
 
 __all__ = [
@@ -12,6 +12,8 @@ __all__ = [
     "cosine_fuse",
     "gumbel_sigmoid",
     "rwr",
+    "rwr_attached",
+    "rwr_attached_topk",
     "rwr_topk",
     "tadg_edges",
 ]

@@ -1,7 +1,6 @@
 // Random walk with restart, parallel over panels of queries, or over rows when
 // panels are few. How the queries are grouped never depends on the thread
 // count, so neither do the bits.
-#include "cpu/pages.h"
 #include "ops/rwr/panel.h"
 
 namespace stg::STG_ISA {

@@ -1,6 +1,7 @@
 // Solves one panel on the CPU, with a query in each SIMD lane.
 #pragma once
 
+#include "cpu/pages.h"
 #include "cpu/parallel.h"
 #include "ops/rwr/rows.h"
 
@@ -21,6 +22,7 @@ public:
         sums_(buffer<T>(ceil_div(args.nodes, kBlock) * 2 * width_)),
         flags_(buffer<uint8_t>(args.nodes)),
         best_(buffer<Ranked>(width_ * places_)) {
+    if (width_ > 1) prefer_huge_pages(values_.get(), 2 * args.nodes * width_ * sizeof(T));
     const auto part = [&](int which) {
       return values_.get() + which * args.nodes * width_;
     };
