@@ -1,7 +1,7 @@
 """TPGCN: forecasting with a graph that is learned for each window."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +11,7 @@ from stgraph.nn.dpgc import DPGC
 from stgraph.nn.identification import Identification
 from stgraph.nn.inception import GatedInception
 from stgraph.nn.linear import Linear
-from stgraph.nn.revin import RevIN, WindowStatistics, carry_forward
+from stgraph.nn.revin import RevIN, carry_forward
 from stgraph.nn.tadg import SCORES, TADG
 
 # An optimiser moves every parameter at about one pace, and edge logits have much further to go.
@@ -86,6 +86,14 @@ class Windows(NamedTuple):
     day_of_week: Tensor | None = None
     context: Tensor | None = None
     before: Tensor | None = None
+
+
+class _Guide(NamedTuple):
+    """What one DPGC takes beside the states."""
+
+    transition: Tensor | None
+    pattern: Tensor | None
+    query: Tensor | None
 
 
 class TPGCN(nn.Module):
@@ -183,7 +191,7 @@ class TPGCN(nn.Module):
 
     def _build_sequence_layers(self) -> None:
         c, (window, num_nodes, in_channels) = self.config, self.shape
-        shrinks = [layer.shrink for layer in self.temporal]
+        shrinks = [cast(GatedInception, layer).shrink for layer in self.temporal]
         steps = max(window, 1 + sum(shrinks))
         self.padding = steps - window
         self.start = Linear(in_channels, c.channels)
@@ -192,7 +200,7 @@ class TPGCN(nn.Module):
         for shrink in shrinks:
             steps -= shrink
             features += steps * c.channels
-            self.norms.append(nn.LayerNorm((num_nodes, steps, c.channels)))
+            self.norms.append(nn.LayerNorm([num_nodes, steps, c.channels]))
         # The sum of the skips is one product with all their inputs side by side.
         self.skip = Linear(features + steps * c.channels, c.skip)
 
@@ -239,53 +247,62 @@ class TPGCN(nn.Module):
         mask = ~windows.x.isnan() if windows.mask is None else windows.mask
         return carry_forward(windows.x, mask, windows.before), mask
 
-    def _features(self, x: Tensor, normalised: Tensor, mask: Tensor, windows: Windows) -> Tensor:
-        """`[B, N, features]`: what the identification module and the queries read."""
-        calendar = []
+    def _calendar(self, windows: Windows) -> list[Tensor]:
+        """Time of day and day of week as `[B, T, N, 1]` channels in [0, 1)."""
+        channels = []
         for name, cycle in zip(("time_of_day", "day_of_week"), self.cycles, strict=True):
             if cycle > 1:
-                if getattr(windows, name) is None:
+                if (slot := getattr(windows, name)) is None:
                     raise ValueError(f"this TPGCN has a calendar, so it needs {name}")
-                calendar.append(
-                    getattr(windows, name)[:, :, None, None].expand_as(x[..., :1]) / cycle
-                )
-        series = [x, *calendar]
+                channels.append(slot[:, :, None, None].expand(-1, -1, self.shape[1], 1) / cycle)
+        return channels
+
+    def _features(self, x: Tensor, normalised: Tensor, mask: Tensor, windows: Windows) -> Tensor:
+        """`[B, N, features]`: what the identification module and the queries read."""
+        series = [x, *self._calendar(windows)]
         if self.config.fold_time:
             roughness = normalised.diff(dim=1, prepend=normalised[:, :1]).abs().mean(1, True)
             series = [normalised, (~mask).to(x.dtype), x[:, -1:], x.mean(1, True), 2 * roughness]
         parts = [part.transpose(1, 2).flatten(2) for part in series]
         return torch.cat(parts if windows.context is None else [*parts, windows.context], -1)
 
+    def _transition(self, x: Tensor) -> Tensor | None:
+        if self.graph is None:
+            return None
+        transition = self.graph(x[..., 0], self._prior())
+        if torch.is_autocast_enabled(x.device.type):
+            return transition.to(torch.get_autocast_dtype(x.device.type))  # once, not at each hop
+        return transition
+
+    def _pattern(self, features: Tensor, windows: Windows) -> Tensor | None:
+        if self.identification is None:
+            return None
+        clock = windows.time_of_day, windows.day_of_week
+        return self.identification(features, *(None if t is None else t[:, -1] for t in clock))
+
     def _run(self, windows: Windows) -> tuple[Tensor, list[Tensor]]:
+        """The forecast, and each layer's restart weights."""
         x, mask = self._filled(windows)
-        normalised, statistics = (x, None) if self.revin is None else self.revin(x, mask)
-        transition = None if self.graph is None else self.graph(x[..., 0], self._prior())
-        if transition is not None and torch.is_autocast_enabled(x.device.type):
-            transition = transition.to(torch.get_autocast_dtype(x.device.type))  # once, not per hop
+        normalised = x
+        if self.revin is not None:
+            normalised, statistics = self.revin(x, mask)
+        transition = self._transition(x)
         features = self._features(x, normalised, mask, windows)
-        pattern = None
-        if self.identification is not None:
-            now = [
-                None if t is None else t[:, -1] for t in (windows.time_of_day, windows.day_of_week)
-            ]
-            pattern = self.identification(features, *now)
+        pattern = self._pattern(features, windows)
         queries = [None] * self.config.layers
         if self.queries is not None:
             queries = self.queries(features).split(1, -1)
-        guides = [(transition, pattern, query) for query in queries]
+        guides = [_Guide(transition, pattern, query) for query in queries]
         if self.config.fold_time:
-            state, restarts = self._folded(
-                pattern if self.start is None else self.start(features), guides
-            )
+            first = pattern if self.start is None else self.start(features)
+            assert first is not None
+            state, restarts = self._folded(first, guides)
         else:
             state, restarts = self._sequence(normalised, guides)
         y = self.output(self.hidden(state).relu()).to(x.dtype).mT.unsqueeze(-1)
-        return self._restored(y, statistics), restarts
+        return y if self.revin is None else self.revin.restore(y, statistics), restarts
 
-    def _restored(self, y: Tensor, statistics: WindowStatistics | None) -> Tensor:
-        return y if self.revin is None or statistics is None else self.revin.restore(y, statistics)
-
-    def _folded(self, state: Tensor, guides: list) -> tuple[Tensor, list[Tensor]]:
+    def _folded(self, state: Tensor, guides: list[_Guide]) -> tuple[Tensor, list[Tensor]]:
         state, restarts = state.unsqueeze(1), []
         for norm, temporal, spatial, guide in zip(
             self.norms, self.temporal, self.spatial, guides, strict=True
@@ -295,7 +312,7 @@ class TPGCN(nn.Module):
             restarts.append(restart)
         return state.squeeze(1), restarts
 
-    def _sequence(self, x: Tensor, guides: list) -> tuple[Tensor, list[Tensor]]:
+    def _sequence(self, x: Tensor, guides: list[_Guide]) -> tuple[Tensor, list[Tensor]]:
         assert self.start is not None
         # States are node-major, [B, N, T, C], which makes each layer's work one matrix product.
         x = F.pad(x.transpose(1, 2), (0, 0, self.padding, 0))

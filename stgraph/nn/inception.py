@@ -1,6 +1,7 @@
 """TPGCN's temporal convolution: a gated, dilated inception layer."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -52,7 +53,7 @@ class GatedInception(nn.Module):
     def _merged(self) -> tuple[Tensor, Tensor]:
         """All branches as one convolution of the greatest width, zero at the taps they lack."""
         weights, biases = [], []
-        for branch in self.branches:
+        for branch in cast(Sequence[nn.Linear], self.branches):
             padded = F.pad(branch.weight, (self.taps - branch.in_features, 0))
             weights.append(padded.view(2, -1, self.taps))
             biases.append(branch.bias.view(2, -1))

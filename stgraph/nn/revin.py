@@ -70,7 +70,7 @@ class RevIN(nn.Module):
             spread = torch.full_like(last, self.spread)
         centre = mean if self.centre == "mean" else last
         x = (x - centre) / spread
-        if self.gain is not None:
+        if self.gain is not None and self.shift is not None:
             x = x * self.gain + self.shift
         return x, WindowStatistics(centre, spread)
 

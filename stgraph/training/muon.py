@@ -39,7 +39,10 @@ class Muon(torch.optim.AdamW):
         taken = set(matrices)
         others = [weight for weight in model.parameters() if weight not in taken]
         # Only matrices decay: embeddings and edge logits have no reason to be near zero.
-        groups = [{"params": others, "weight_decay": 0.0}, {"params": matrices}]
+        groups: list[dict[str, Any]] = [
+            {"params": others, "weight_decay": 0.0},
+            {"params": matrices},
+        ]
         super().__init__(groups, weight_decay=weight_decay, eps=1e-12, fused=True)
 
     @torch.no_grad()

@@ -21,6 +21,7 @@ from stgraph.training.precision import fast_bfloat16
 from stgraph.training.run import Run, full_precision, rank
 
 _NODES_PER_PASS = 4096
+_CORRELATION_PRODUCTS = 10**10
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -45,7 +46,8 @@ def correlation_logits(residual: Tensor) -> Tensor:
     Each node ranks the others by their correlation with its present or next value. The fourth
     gets even odds.
     """
-    residual = residual.nan_to_num()
+    rows = max(1000, _CORRELATION_PRODUCTS // residual.shape[1] ** 2)
+    residual = residual[-rows:].nan_to_num()
     unit = torch.nn.functional.normalize(residual - residual.mean(0), dim=0)
     strength = torch.maximum((unit.T @ unit).abs(), (unit[1:].T @ unit[:-1]).abs())
     order = strength.fill_diagonal_(-1).argsort(dim=1, descending=True, stable=True)

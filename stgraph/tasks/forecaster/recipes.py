@@ -81,7 +81,7 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Re
         dropout=0.1,
         fold_time=True,
         correct_last=True,
-        revin_spread=math.sqrt(2 * variance) or 1.0,
+        revin_spread=max(math.sqrt(2 * variance), 0.02),
         pattern_width=96,
         pattern_blocks=1,
         pattern_dropout=0.0,
