@@ -54,7 +54,7 @@ def _case(
     flops = 2 * edges * (sum(RANKS) + 4 * hidden)
     return Case(
         name=f"{batch} × {nodes}², {hidden} hidden, {sample}",
-        ours=Variant(lambda *inputs: tadg_edges(*inputs, RANKS, sample=sample), inputs),
+        ours=Variant(lambda q, k, u: tadg_edges(q, k, u, RANKS, sample=sample), inputs),
         rivals=rivals,
         bytes_moved=(4 * edges, 8 * edges),
         flops=(flops, 3 * flops),

@@ -57,14 +57,16 @@ __global__ void __launch_bounds__(kThreads) sample_backward_kernel(GumbelSigmoid
 
 template <class Args>
 void launch_over_rows(void (*kernel)(Args), const Args& args, const Context& context) {
-  const unsigned blocks = blocks_for(ceil_div(args.count, args.width), kThreads / lanes_per_row(args.width));
+  const unsigned blocks =
+      blocks_for(ceil_div(args.count, args.width), kThreads / lanes_per_row(args.width));
   launch(kernel, blocks, kThreads, 0, context, args);
 }
 
 }  // namespace
 
 void gumbel_sigmoid(const GumbelSigmoidArgs& args, const Context& context) {
-  dispatch_dtype(args.dtype, [&](auto tag) { launch_over_rows(sample_kernel<decltype(tag)>, args, context); });
+  dispatch_dtype(args.dtype,
+                 [&](auto tag) { launch_over_rows(sample_kernel<decltype(tag)>, args, context); });
 }
 
 void gumbel_sigmoid_backward(const GumbelSigmoidBackwardArgs& args, const Context& context) {

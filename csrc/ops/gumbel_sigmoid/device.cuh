@@ -13,7 +13,9 @@ struct ScalarMath {
   using Real = A;
   using Value = A;
 
-  STG_HD static uint64_t multiply_low(uint64_t x, uint32_t factor) { return uint64_t(uint32_t(x)) * factor; }
+  STG_HD static uint64_t multiply_low(uint64_t x, uint32_t factor) {
+    return uint64_t(uint32_t(x)) * factor;
+  }
   STG_HD static A exp(A x) { return ::exp(x); }
   STG_HD static A log(A x) { return ::log(x); }
 };
@@ -21,9 +23,11 @@ struct ScalarMath {
 template <class A>
 using ScalarSampler = Sampler<ScalarMath<A>>;
 
-// Adds the noise at positions first to first + 3 of the stream, which span one or two Philox blocks.
+// Adds the noise at positions first to first + 3 of the stream, which span one or two Philox
+// blocks.
 template <class A>
-__device__ __forceinline__ void add_noise(const ScalarSampler<A>& sampler, uint64_t first, A (&logits)[4]) {
+__device__ __forceinline__ void add_noise(const ScalarSampler<A>& sampler, uint64_t first,
+                                          A (&logits)[4]) {
   if (!sampler.has_noise) return;
   const int skip = first % 4;
   uint64_t blocks[2][1][4];
@@ -31,13 +35,15 @@ __device__ __forceinline__ void add_noise(const ScalarSampler<A>& sampler, uint6
   philox<ScalarMath<A>, uint64_t>({first / 4}, sampler.seed, blocks[0]);
   if (skip > 0) {
     philox<ScalarMath<A>, uint64_t>({first / 4 + 1}, sampler.seed, blocks[1]);
-    for (int step = 0; step < skip; ++step) {  // shifted, since indexing by skip would leave the registers
+    for (int step = 0; step < skip;
+         ++step) {  // shifted, since indexing by skip would leave the registers
       words[0] = words[1], words[1] = words[2], words[2] = words[3], words[3] = next[0];
       next[0] = next[1], next[1] = next[2];
     }
   }
   STG_UNROLL
-  for (int k = 0; k < 4; ++k) logits[k] += sampler.logistic_noise(uniform_from<float>(uint32_t(words[k])));
+  for (int k = 0; k < 4; ++k)
+    logits[k] += sampler.logistic_noise(uniform_from<float>(uint32_t(words[k])));
 }
 
 // Four neighbouring columns of a row, from `column` on. Those outside the row read as 0 and are not
@@ -45,7 +51,9 @@ __device__ __forceinline__ void add_noise(const ScalarSampler<A>& sampler, uint6
 struct Quad {
   int64_t column, length;
 
-  __device__ __forceinline__ bool has(int k) const { return uint64_t(column + k) < uint64_t(length); }
+  __device__ __forceinline__ bool has(int k) const {
+    return uint64_t(column + k) < uint64_t(length);
+  }
 
   template <class T>
   __device__ __forceinline__ bool is_packed(const T* row) const {
@@ -67,7 +75,8 @@ struct Quad {
   template <class T>
   __device__ __forceinline__ void write(T* row, const Acc<T> (&values)[4]) const {
     if (is_packed(row)) {
-      *reinterpret_cast<Pack<T, 4>*>(row + column) = {{T(values[0]), T(values[1]), T(values[2]), T(values[3])}};
+      *reinterpret_cast<Pack<T, 4>*>(row + column) = {
+          {T(values[0]), T(values[1]), T(values[2]), T(values[3])}};
     } else {
       STG_UNROLL
       for (int k = 0; k < 4; ++k) {
@@ -78,12 +87,13 @@ struct Quad {
 };
 
 // One thread's share of a row that `group` neighbouring lanes work on: the quads that start at
-// `start`, then every 4 * group columns. A group with no row has length 0, and still takes part in sums.
+// `start`, then every 4 * group columns. A group with no row has length 0, and still takes part in
+// sums.
 template <class T>
 struct RowShare {
   using A = Acc<T>;
 
-  int64_t first;     // the row's offset in the tensors, and its position in the random stream
+  int64_t first;  // the row's offset in the tensors, and its position in the random stream
   int64_t length;
   int64_t diagonal;  // the column that gets no edge, or -1
   int start, group;
@@ -94,7 +104,8 @@ struct RowShare {
   }
 
   // Samples a quad into `out`, and returns its sum.
-  __device__ __forceinline__ A sample(const ScalarSampler<A>& sampler, Quad quad, A (&logits)[4], T* out) const {
+  __device__ __forceinline__ A sample(const ScalarSampler<A>& sampler, Quad quad, A (&logits)[4],
+                                      T* out) const {
     add_noise(sampler, first + quad.column, logits);
     A sum = 0;
     STG_UNROLL
@@ -106,7 +117,8 @@ struct RowShare {
     return sum;
   }
 
-  // Turns the sample into D^-1 (A + I). A thread rereads only what it wrote. The whole warp calls this.
+  // Turns the sample into D^-1 (A + I). A thread rereads only what it wrote. The whole warp calls
+  // this.
   __device__ __forceinline__ void normalize(A own_degree, T* out) const {
     const A inverse_degree = 1 / (1 + warp_sum(own_degree, group));
     for_each_quad([&](Quad quad) {
@@ -132,8 +144,9 @@ struct RowShare {
   }
 
   // Replaces a quad's logits by their gradient.
-  __device__ __forceinline__ void backward(const ScalarSampler<A>& sampler, RowGradient<A> to_sample,
-                                           Quad quad, const T* grad_out, A (&logits)[4]) const {
+  __device__ __forceinline__ void backward(const ScalarSampler<A>& sampler,
+                                           RowGradient<A> to_sample, Quad quad, const T* grad_out,
+                                           A (&logits)[4]) const {
     A grads[4];
     quad.read(grad_out + first, grads);
     add_noise(sampler, first + quad.column, logits);

@@ -45,7 +45,8 @@ struct VectorMath {
       for (int lane = 0; lane < kLanes<A>; ++lane) x[lane] = std::exp(x[lane]);
       return x;
     } else {
-      constexpr float kRound = 0x1.8p23f + 127;  // leaves n, with the exponent's bias, in the low bits
+      constexpr float kRound =
+          0x1.8p23f + 127;  // leaves n, with the exponent's bias, in the low bits
       const Value rounded = x * 1.44269504f + kRound, n = rounded - kRound;
       const Value r = x - n * 0.693359375f + n * 2.12194440e-4f;
       Value series = r * (1.f / 720) + 1.f / 120;
@@ -84,7 +85,8 @@ STG_INLINE void draw_blocks(uint64_t seed, uint64_t first_block, float* out) {
   constexpr auto order = std::make_index_sequence<kLanes<uint64_t>>{};
   Lanes blocks[ways], words[ways][4];
   STG_UNROLL
-  for (int i = 0; i < ways; ++i) blocks[i] = lane_numbers<uint64_t>() + (first_block + i * kLanes<uint64_t>);
+  for (int i = 0; i < ways; ++i)
+    blocks[i] = lane_numbers<uint64_t>() + (first_block + i * kLanes<uint64_t>);
   philox<VectorMath<float>>(blocks, seed, words);
   STG_UNROLL
   for (int i = 0; i < ways; ++i, out += 2 * kLanes<float>) {
@@ -117,7 +119,7 @@ __attribute__((noinline)) void draw_noise(uint64_t seed, int64_t first, int coun
 }
 
 struct Row {
-  int64_t first;     // the position of its first element in the random stream
+  int64_t first;  // the position of its first element in the random stream
   int64_t length;
   int64_t diagonal;  // the column that gets no edge, or -1
 };
@@ -178,7 +180,8 @@ __attribute__((flatten)) void sample_row(VectorSampler<A> sampler, Row row, cons
   });
   if (!transition) return;
   const A inverse_degree = 1 / (1 + reduce_sum(degree));
-  for_each_span<A>(0, row.length, [&](auto span) { span.write(out, span.read(out) * inverse_degree); });
+  for_each_span<A>(0, row.length,
+                   [&](auto span) { span.write(out, span.read(out) * inverse_degree); });
   out[row.diagonal] = T(inverse_degree);
 }
 
@@ -191,7 +194,8 @@ __attribute__((flatten)) void sample_row_backward(VectorSampler<A> sampler, Row 
   RowGradient<A> to_sample;
   if (transition) {
     Vec<A> sum{};
-    for_each_span<A>(0, row.length, [&](auto span) { sum += span.read(grad_out) * span.read(transition); });
+    for_each_span<A>(0, row.length,
+                     [&](auto span) { sum += span.read(grad_out) * span.read(transition); });
     to_sample = {reduce_sum(sum), A(transition[row.diagonal])};
   }
   for_each_noisy(sampler, row, logits, [&](auto span, Vec<A> noisy) {

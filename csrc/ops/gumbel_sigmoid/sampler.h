@@ -7,9 +7,9 @@
 
 namespace stg {
 
-// Philox4x32-10 (Salmon et al., SC 2011), keyed by the seed, at the counters (blocks[i], 0): several
-// at once hide the latency of the multiplies. Each word is the low half of a 64-bit lane, where a
-// SIMD multiply wants it; the high half is garbage.
+// Philox4x32-10 (Salmon et al., SC 2011), keyed by the seed, at the counters (blocks[i], 0):
+// several at once hide the latency of the multiplies. Each word is the low half of a 64-bit lane,
+// where a SIMD multiply wants it; the high half is garbage.
 template <class Math, class Lanes, int count>
 STG_HD void philox(const Lanes (&blocks)[count], uint64_t seed, Lanes (&words)[count][4]) {
   STG_UNROLL
@@ -22,7 +22,8 @@ STG_HD void philox(const Lanes (&blocks)[count], uint64_t seed, Lanes (&words)[c
     STG_UNROLL
     for (int i = 0; i < count; ++i) {
       Lanes(&c)[4] = words[i];
-      const Lanes p0 = Math::multiply_low(c[0], 0xD2511F53), p1 = Math::multiply_low(c[2], 0xCD9E8D57);
+      const Lanes p0 = Math::multiply_low(c[0], 0xD2511F53),
+                  p1 = Math::multiply_low(c[2], 0xCD9E8D57);
       c[0] = (p1 >> 32) ^ c[1] ^ k0;
       c[2] = (p0 >> 32) ^ c[3] ^ k1;
       c[1] = p1;
@@ -73,7 +74,8 @@ struct Sampler {
   }
 };
 
-// Takes a gradient G of one row of P = D^-1 (A + I) back to that row of A. The default does nothing.
+// Takes a gradient G of one row of P = D^-1 (A + I) back to that row of A. The default does
+// nothing.
 template <class Real>
 struct RowGradient {
   Real mean = 0;            // the sum of G * P along the row

@@ -17,12 +17,13 @@ struct TadgEdgesArgs {
   double tau;
   bool hard;
   Dtype dtype;
-  STG_FIELDS(query, key, units, prior, seed, out, batch, nodes, rank0, rank1, rank2, hidden, tau, hard, dtype)
+  STG_FIELDS(query, key, units, prior, seed, out, batch, nodes, rank0, rank1, rank2, hidden, tau,
+             hard, dtype)
 };
 STG_KERNEL(tadg_edges, TadgEdgesArgs)
 
-// A graph's rows are dealt into `splits` shares, at most one per tile of rows. Each share sums on its
-// own, and the caller adds the shares up, so no result depends on the order in which they run.
+// A graph's rows are dealt into `splits` shares, at most one per tile of rows. Each share sums on
+// its own, and the caller adds the shares up, so no result depends on the order in which they run.
 struct TadgEdgesBackwardArgs {
   const void* query;
   const void* key;

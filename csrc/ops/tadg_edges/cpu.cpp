@@ -1,7 +1,9 @@
-// Parallel over tiles of rows (forward) or shares of tiles (backward); SIMD along the rows. A tile's
-// scores and logits stay in cache, and the hidden layer in registers. Backward recomputes them.
+// Parallel over tiles of rows (forward) or shares of tiles (backward); SIMD along the rows. A
+// tile's scores and logits stay in cache, and the hidden layer in registers. Backward recomputes
+// them.
 #include <vector>
 
+#include "cpu/pages.h"
 #include "cpu/parallel.h"
 #include "ops/gumbel_sigmoid/rows.h"
 #include "ops/tadg_edges/args.h"
@@ -86,7 +88,9 @@ struct Tile {
 
   const A* keys() const { return all_keys + graph * nodes * rank; }
   int64_t padded_rows() const { return round_up(rows, kProductRows); }
-  Row row(int64_t i) const { return {(graph * nodes + first_row + i) * nodes, nodes, first_row + i}; }
+  Row row(int64_t i) const {
+    return {(graph * nodes + first_row + i) * nodes, nodes, first_row + i};
+  }
 
   void select_graph(int64_t index) {
     if (index == graph) return;
@@ -113,13 +117,15 @@ struct Tile {
     if (rows < kTileRows) queries.clear();
     factors.pad(all_queries + (graph * nodes + first_row) * rank, rows, queries);
     for (int c = 0; c < kScores; ++c) {
-      product<false>(queries.from_column(factors.padded[c]).scalars(), {keys_by_factor[factors.given[c]], width},
-                     scores[c], padded_rows(), factors.rank(c), width);
+      product<false>(queries.from_column(factors.padded[c]).scalars(),
+                     {keys_by_factor[factors.given[c]], width}, scores[c], padded_rows(),
+                     factors.rank(c), width);
     }
     run_mlp();
     for (int64_t i = 0; prior && i < rows; ++i) {
       for_each_span<A>(0, nodes, [&](auto span) {
-        store(logits[i] + span.at, load(logits[i] + span.at) + span.read(prior + (first_row + i) * nodes));
+        store(logits[i] + span.at,
+              load(logits[i] + span.at) + span.read(prior + (first_row + i) * nodes));
       });
     }
   }
@@ -183,10 +189,11 @@ struct GradientTile : Tile<A> {
       const int64_t at = factors.padded[c], columns = factors.padded_rank(c);
       product<false>(scores[c].scalars(), padded_keys.from_column(at), grad_queries.from_column(at),
                      this->padded_rows(), nodes, columns);
-      product<true>(scores[c].transposed(), this->queries.from_column(at), grad_keys.from_column(at),
-                    width, rows, columns);
+      product<true>(scores[c].transposed(), this->queries.from_column(at),
+                    grad_keys.from_column(at), width, rows, columns);
     }
-    factors.unpad(grad_queries, rows, grad_query + (this->graph * nodes + this->first_row) * this->rank);
+    factors.unpad(grad_queries, rows,
+                  grad_query + (this->graph * nodes + this->first_row) * this->rank);
   }
 
   // Replaces the scores by their gradients.
@@ -204,23 +211,26 @@ struct GradientTile : Tile<A> {
         STG_UNROLL
         for (int m = 0; m < kMoments; ++m) moments[m] = load(stored + m * kLanes<A>);
         STG_UNROLL
-        for (int v = 0; v < kBlock; ++v) unit.backward(inputs[v], grad_logits[v], grad_inputs[v], moments);
+        for (int v = 0; v < kBlock; ++v)
+          unit.backward(inputs[v], grad_logits[v], grad_inputs[v], moments);
         STG_UNROLL
         for (int m = 0; m < kMoments; ++m, stored += kLanes<A>) store(stored, moments[m]);
       }
       STG_UNROLL
       for (int v = 0; v < kBlock; ++v) {
         STG_UNROLL
-        for (int c = 0; c < kScores; ++c) store(scores[c].data + at + v * kLanes<A>, grad_inputs[v][c]);
+        for (int c = 0; c < kScores; ++c)
+          store(scores[c].data + at + v * kLanes<A>, grad_inputs[v][c]);
       }
     }
   }
 };
 
-// Runs body(workspace, task) for tasks of `edges` edges each. Workspaces are allocated here, since the
-// parallel region must not throw.
+// Runs body(workspace, task) for tasks of `edges` edges each. Workspaces are allocated here, since
+// the parallel region must not throw.
 template <class Workspace, class Args, class Body>
-void for_each_task(const Args& args, Context context, int64_t tasks, int64_t edges, const Body& body) {
+void for_each_task(const Args& args, Context context, int64_t tasks, int64_t edges,
+                   const Body& body) {
   const int64_t grain = ceil_div(int64_t{4096}, std::max<int64_t>(edges, 1));
   context.threads = std::min<int64_t>(context.threads, ceil_div(tasks, grain));
   std::vector<Workspace> workspaces;
@@ -239,6 +249,7 @@ void tadg_edges(const TadgEdgesArgs& args, const Context& context) {
     using T = decltype(tag);
     using A = Acc<T>;
     const VectorSampler<A> sampler(args.seed, args.tau, args.hard);
+    prefer_huge_pages(args.out, args.batch * args.nodes * args.nodes * sizeof(T));
     const auto run_tile = [&](Tile<A>& tile, int64_t task) {
       tile.select_graph(task / tiles);
       tile.compute_logits(task % tiles);
@@ -264,16 +275,20 @@ void tadg_edges_backward(const TadgEdgesBackwardArgs& args, const Context& conte
         for (int64_t i = 0; i < tile.rows; ++i) {
           const Row row = tile.row(i);
           A* logits = tile.logits[i];
-          sample_row_backward(sampler, row, logits, static_cast<const T*>(args.transition) + row.first,
+          sample_row_backward(sampler, row, logits,
+                              static_cast<const T*>(args.transition) + row.first,
                               static_cast<const T*>(args.grad_out) + row.first, logits);
-          if (args.grad_logits) std::copy_n(logits, nodes, static_cast<A*>(args.grad_logits) + row.first);
+          if (args.grad_logits)
+            std::copy_n(logits, nodes, static_cast<A*>(args.grad_logits) + row.first);
         }
         tile.backward(static_cast<A*>(args.grad_query),
                       static_cast<A*>(args.moments) + share * args.hidden * kMoments);
       }
-      tile.factors.unpad(tile.grad_keys, nodes, static_cast<A*>(args.grad_key) + share * nodes * tile.rank);
+      tile.factors.unpad(tile.grad_keys, nodes,
+                         static_cast<A*>(args.grad_key) + share * nodes * tile.rank);
     };
-    for_each_task<GradientTile<A>>(args, context, args.batch * splits, nodes * nodes / splits, run_share);
+    for_each_task<GradientTile<A>>(args, context, args.batch * splits, nodes * nodes / splits,
+                                   run_share);
   });
 }
 

@@ -46,7 +46,10 @@ struct Tile {
 
   template <class Args>
   __device__ __forceinline__ Tile(const Args& args, int64_t graph)
-      : graph(graph), nodes(args.nodes), hidden(args.hidden), rank(args.rank0 + args.rank1 + args.rank2),
+      : graph(graph),
+        nodes(args.nodes),
+        hidden(args.hidden),
+        rank(args.rank0 + args.rank1 + args.rank2),
         starts{0, args.rank0, args.rank0 + args.rank1, rank} {
     queries = static_cast<const A*>(args.query) + graph * nodes * rank;
     keys = static_cast<const A*>(args.key) + graph * nodes * rank;
@@ -60,19 +63,25 @@ struct Tile {
     if (node >= nodes) return {0, 0, 0, 4 * x, kSide};
     return {(graph * nodes + node) * nodes, nodes, node, 4 * x, kSide};
   }
-  __device__ __forceinline__ Quad quad(int i) const { return {first_column + 4 * x, row(i).length}; }
+  __device__ __forceinline__ Quad quad(int i) const {
+    return {first_column + 4 * x, row(i).length};
+  }
 
-  // Loads the factors from `begin` on, with zeros from `end` on and past the last node. Synchronises.
-  __device__ __forceinline__ void stage(SharedFactors<A>& shared, int64_t begin, int64_t end) const {
+  // Loads the factors from `begin` on, with zeros from `end` on and past the last node.
+  // Synchronises.
+  __device__ __forceinline__ void stage(SharedFactors<A>& shared, int64_t begin,
+                                        int64_t end) const {
     const auto four_nodes = [&](const A* factors, int64_t node) {
       Four<A> pack;
       STG_UNROLL
       for (int i = 0; i < 4; ++i) {
-        pack.values[i] = begin + x < end && node + i < nodes ? factors[(node + i) * rank + begin + x] : 0;
+        pack.values[i] =
+            begin + x < end && node + i < nodes ? factors[(node + i) * rank + begin + x] : 0;
       }
       return pack;
     };
-    const auto query = four_nodes(queries, first_row + 4 * y), key = four_nodes(keys, first_column + 4 * y);
+    const auto query = four_nodes(queries, first_row + 4 * y),
+               key = four_nodes(keys, first_column + 4 * y);
     __syncthreads();
     shared.queries[x][y] = query;
     shared.keys[x][y] = key;
@@ -117,7 +126,9 @@ struct Tile {
       for (int h = 0; h < count; ++h) {
         const Unit<A> unit(units + (begin + h) * kUnitSize);
         A own[kMoments] = {};
-        for_each_edge([&](int i, int j) { unit.backward(scores[i][j], grad_logits[i][j], grad_scores[i][j], own); });
+        for_each_edge([&](int i, int j) {
+          unit.backward(scores[i][j], grad_logits[i][j], grad_scores[i][j], own);
+        });
         STG_UNROLL
         for (int m = 0; m < kMoments; ++m) {
           const A sum = warp_sum(own[m]);
@@ -127,21 +138,24 @@ struct Tile {
       __syncthreads();
       if (int(threadIdx.x) < count * kMoments) {
         A sum = 0;
-        for (int w = 0; w < kWarps; ++w) sum += shared.moments[threadIdx.x / kMoments][w][threadIdx.x % kMoments];
+        for (int w = 0; w < kWarps; ++w)
+          sum += shared.moments[threadIdx.x / kMoments][w][threadIdx.x % kMoments];
         moments[begin * kMoments + threadIdx.x] += sum;
       }
     }
   }
 
-  // Adds score c's part to both gradients. A thread takes factor x of four rows and of four columns,
-  // the same ones in every tile, so each entry has one writer. Synchronises.
-  __device__ __forceinline__ void score_backward(SharedGradients<A>& shared, int c, const Scores& grads,
-                                                 A* grad_query, A* grad_key, bool first_band) const {
+  // Adds score c's part to both gradients. A thread takes factor x of four rows and of four
+  // columns, the same ones in every tile, so each entry has one writer. Synchronises.
+  __device__ __forceinline__ void score_backward(SharedGradients<A>& shared, int c,
+                                                 const Scores& grads, A* grad_query, A* grad_key,
+                                                 bool first_band) const {
     const auto add = [](A& sum, A term, bool first) { sum = first ? term : sum + term; };
     __syncthreads();
     STG_UNROLL
     for (int i = 0; i < 4; ++i) {
-      shared.grad_scores[4 * y + i][x] = {{grads[i][0][c], grads[i][1][c], grads[i][2][c], grads[i][3][c]}};
+      shared.grad_scores[4 * y + i][x] = {
+          {grads[i][0][c], grads[i][1][c], grads[i][2][c], grads[i][3][c]}};
     }
     for (int64_t begin = starts[c]; begin < starts[c + 1]; begin += kSide) {
       stage(shared.factors, begin, starts[c + 1]);
@@ -150,7 +164,8 @@ struct Tile {
         const auto query = shared.factors.queries[x][step], key = shared.factors.keys[x][step];
         STG_UNROLL
         for (int i = 0; i < 4; ++i) {
-          const auto along = shared.grad_scores[4 * y + i][step], down = shared.grad_scores[4 * step + i][y];
+          const auto along = shared.grad_scores[4 * y + i][step],
+                     down = shared.grad_scores[4 * step + i][y];
           STG_UNROLL
           for (int j = 0; j < 4; ++j) {
             by_row[i] += along.values[j] * key.values[j];
@@ -162,7 +177,8 @@ struct Tile {
       STG_UNROLL
       for (int i = 0; i < 4; ++i) {
         const int64_t receiver = first_row + 4 * y + i, sender = first_column + 4 * y + i;
-        if (receiver < nodes) add(grad_query[receiver * rank + begin + x], by_row[i], first_column == 0);
+        if (receiver < nodes)
+          add(grad_query[receiver * rank + begin + x], by_row[i], first_column == 0);
         if (sender < nodes) add(grad_key[sender * rank + begin + x], by_column[i], first_band);
       }
     }
@@ -190,7 +206,8 @@ __global__ void __launch_bounds__(kThreads) edges_kernel(TadgEdgesArgs args) {
       tile.compute_scores(*dynamic_shared<SharedFactors<A>>(), scores);
       tile.compute_logits(scores, logits);
       STG_UNROLL
-      for (int i = 0; i < 4; ++i) degrees[i] += tile.row(i).sample(sampler, tile.quad(i), logits[i], out);
+      for (int i = 0; i < 4; ++i)
+        degrees[i] += tile.row(i).sample(sampler, tile.quad(i), logits[i], out);
     }
     STG_UNROLL
     for (int i = 0; i < 4; ++i) tile.row(i).normalize(degrees[i], out);
@@ -199,14 +216,16 @@ __global__ void __launch_bounds__(kThreads) edges_kernel(TadgEdgesArgs args) {
 
 // Backward along the tile's 64 rows, into the sums of the given share.
 template <class T>
-__device__ __forceinline__ void band_backward(const TadgEdgesBackwardArgs& args, Tile<T>& tile, int64_t share) {
+__device__ __forceinline__ void band_backward(const TadgEdgesBackwardArgs& args, Tile<T>& tile,
+                                              int64_t share) {
   using A = Acc<T>;
   auto& shared = *dynamic_shared<SharedGradients<A>>();
   const ScalarSampler<A> sampler(args.seed, args.tau, false);
   const T* grad_out = static_cast<const T*>(args.grad_out);
   RowGradient<A> to_sample[4];
   STG_UNROLL
-  for (int i = 0; i < 4; ++i) to_sample[i] = tile.row(i).gradient(static_cast<const T*>(args.transition), grad_out);
+  for (int i = 0; i < 4; ++i)
+    to_sample[i] = tile.row(i).gradient(static_cast<const T*>(args.transition), grad_out);
 
   for (tile.first_column = 0; tile.first_column < args.nodes; tile.first_column += kTile) {
     A scores[4][4][kScores], logits[4][4], grad_scores[4][4][kScores] = {};
@@ -215,13 +234,15 @@ __device__ __forceinline__ void band_backward(const TadgEdgesBackwardArgs& args,
     STG_UNROLL
     for (int i = 0; i < 4; ++i) {
       tile.row(i).backward(sampler, to_sample[i], tile.quad(i), grad_out, logits[i]);
-      if (args.grad_logits) tile.quad(i).write(static_cast<A*>(args.grad_logits) + tile.row(i).first, logits[i]);
+      if (args.grad_logits)
+        tile.quad(i).write(static_cast<A*>(args.grad_logits) + tile.row(i).first, logits[i]);
     }
     tile.mlp_backward(shared, scores, logits, grad_scores,
                       static_cast<A*>(args.moments) + share * args.hidden * kMoments);
     STG_UNROLL
     for (int c = 0; c < kScores; ++c) {
-      tile.score_backward(shared, c, grad_scores, static_cast<A*>(args.grad_query) + tile.graph * args.nodes * tile.rank,
+      tile.score_backward(shared, c, grad_scores,
+                          static_cast<A*>(args.grad_query) + tile.graph * args.nodes * tile.rank,
                           static_cast<A*>(args.grad_key) + share * args.nodes * tile.rank,
                           tile.first_row < args.splits * kTile);
     }

@@ -55,7 +55,8 @@ void product_panel(Strided<A> left, Padded<A> right, Padded<A> out, int64_t rows
 // out[rows, columns] = left[rows, depth] right[depth, columns], or += with `accumulate`.
 // `rows` is a multiple of kProductRows, and `columns` of a vector.
 template <bool accumulate, class A>
-void product(Strided<A> left, Padded<A> right, Padded<A> out, int64_t rows, int64_t depth, int64_t columns) {
+void product(Strided<A> left, Padded<A> right, Padded<A> out, int64_t rows, int64_t depth,
+             int64_t columns) {
   for (int64_t at = 0; at < columns; at += 3 * kLanes<A>) {
     const int64_t vectors = (columns - at) / kLanes<A>;
     const auto panel = vectors >= 3   ? product_panel<accumulate, 3, A>

@@ -1,4 +1,5 @@
-// One hidden unit of the per-edge MLP, on host and device. `Value` is a scalar or a vector of edges.
+// One hidden unit of the per-edge MLP, on host and device. `Value` is a scalar or a vector of
+// edges.
 #pragma once
 
 #include "common/dtype.h"
@@ -33,11 +34,11 @@ struct Unit {
     logit += output * (x < zero ? zero : x);
   }
 
-  // The moments are the sums of grad_logit * (scores, 1) over the edges on which the unit is active.
-  // The gradients of all five of its parameters are linear in them.
+  // The moments are the sums of grad_logit * (scores, 1) over the edges on which the unit is
+  // active. The gradients of all five of its parameters are linear in them.
   template <class Value>
-  STG_HD void backward(const Value (&scores)[kScores], Value grad_logit, Value (&grad_scores)[kScores],
-                       Value (&moments)[kMoments]) const {
+  STG_HD void backward(const Value (&scores)[kScores], Value grad_logit,
+                       Value (&grad_scores)[kScores], Value (&moments)[kMoments]) const {
     const Value grad = input(scores) <= 0 ? Value{} : grad_logit;
     STG_UNROLL
     for (int c = 0; c < kScores; ++c) {
