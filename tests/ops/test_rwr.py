@@ -13,27 +13,19 @@ from stgraph.ops import backend, rwr, rwr_attached, rwr_attached_topk, rwr_topk
 from tests.contract import calls
 from tests.contract.entries.rwr import undirected, weights
 from tests.contract.spec import random_graph
-from tests.contract.targets import DEFAULTS, GPUS, INSTRUCTION_SETS, SHIMS, running_on
+from tests.contract.targets import (
+    DEFAULTS,
+    GPUS,
+    INSTRUCTION_SETS,
+    SHIMS,
+    device_fixture,
+    running_on,
+)
 
 NAN = float("nan")
 
-
-def running(targets):
-    @pytest.fixture(params=targets)
-    def fixture(request):
-        """The default device, on which the chosen kernels, or the twin, then run."""
-        if request.param == "reference":
-            with backend("reference"):
-                yield torch.device("cpu")
-        else:
-            with running_on(request.param) as device:
-                yield device
-
-    return fixture
-
-
-anywhere = running([*DEFAULTS, SHIMS[-1], "reference"])
-native = running(DEFAULTS)
+anywhere = device_fixture([*DEFAULTS, SHIMS[-1], "reference"])
+native = device_fixture(DEFAULTS)
 
 
 @pytest.fixture(autouse=True)
