@@ -4,6 +4,7 @@
 // it as rows, and each tile of cosines lives in registers only, where it updates the best match of
 // its rows and of its columns. Every cosine is summed in channel order, so its bits do not depend
 // on where it falls in a tile: equal vectors tie exactly, and other nodes cannot change a result.
+#include "cpu/pages.h"
 #include "ops/cosine_align/args.h"
 #include "ops/cosine_align/formulas.h"
 #include "ops/cosine_align/rows.h"
@@ -296,9 +297,8 @@ class alignas(64) Matcher {
     } else {
       const T* source = z_ + match * channels_;
       T* target = out + node * channels_;
-      for_each_span<A>(channels_, [&](auto span) {
-        span.write(target, score * span.read(source));
-      });
+      for_each_span<A>(channels_,
+                       [&](auto span) { span.write(target, score * span.read(source)); });
     }
   }
 
@@ -320,6 +320,9 @@ class alignas(64) Matcher {
 void cosine_align(const CosineAlignArgs& args, const Context& context) {
   const double nanoseconds = args.nodes * (10 + args.nodes * (args.channels + 8.0) / 400);
   dispatch_dtype(args.dtype, [&](auto tag) {
+    if (args.fuse) {
+      prefer_huge_pages(args.out, args.batch * args.nodes * args.channels * sizeof tag);
+    }
     for_each_item<Matcher<decltype(tag)>>(args, context, nanoseconds);
   });
 }

@@ -2,6 +2,7 @@
 //
 // A node's gradient comes from its own match and from the nodes that picked it. It gathers those in
 // ascending order, so nothing is scattered and the sum is the same at any thread count.
+#include "cpu/pages.h"
 #include "ops/cosine_align/args.h"
 #include "ops/cosine_align/formulas.h"
 #include "ops/cosine_align/rows.h"
@@ -114,6 +115,7 @@ class alignas(64) Gatherer {
 void cosine_align_backward(const CosineAlignBackwardArgs& args, const Context& context) {
   const double nanoseconds = args.nodes * (10 + args.channels / 4.0);
   dispatch_dtype(args.dtype, [&](auto tag) {
+    prefer_huge_pages(args.grad_z, args.batch * args.nodes * args.channels * sizeof tag);
     dispatch_bool(args.fuse, [&](auto fuse) {
       for_each_item<Gatherer<decltype(tag), decltype(fuse)::value>>(args, context, nanoseconds);
     });

@@ -45,9 +45,12 @@ struct Keys {
   __device__ void offer(int64_t row, A cosine, int32_t node, int round) const {
     const Bits bits = bit_cast<Bits>(cosine + A(0));  // adding 0 makes -0 tie with +0
     const Key ordered = Bits(bits & kSign ? ~bits : bits | kSign), tie = ~uint32_t(node);
-    if (kRounds == 1) atomicMax(first + row, ordered << 32 | tie);
-    else if (round == 0) atomicMax(first + row, ordered);
-    else if (first[row] == ordered) atomicMax(second + row, tie);
+    if (kRounds == 1)
+      atomicMax(first + row, ordered << 32 | tie);
+    else if (round == 0)
+      atomicMax(first + row, ordered);
+    else if (first[row] == ordered)
+      atomicMax(second + row, tie);
   }
 
   __device__ int64_t index(int64_t row) const {
@@ -286,10 +289,14 @@ void cosine_align(const CosineAlignArgs& args, const Context& context) {
     using T = decltype(tag);
     const unsigned team_blocks = blocks_for(rows, kThreads / kTeam);
     launch(normalise<T>, team_blocks, kThreads, 0, context, args);
-    if (sizeof(Acc<T>) == 4 && args.nodes > 128) launch_tiles<float, 8>(args, context);
-    else launch_tiles<Acc<T>, 4>(args, context);
-    if (args.fuse) launch(write_results<T, true>, team_blocks, kThreads, 0, context, args);
-    else launch(write_results<T, false>, blocks_for(rows, kThreads), kThreads, 0, context, args);
+    if (sizeof(Acc<T>) == 4 && args.nodes > 128)
+      launch_tiles<float, 8>(args, context);
+    else
+      launch_tiles<Acc<T>, 4>(args, context);
+    if (args.fuse)
+      launch(write_results<T, true>, team_blocks, kThreads, 0, context, args);
+    else
+      launch(write_results<T, false>, blocks_for(rows, kThreads), kThreads, 0, context, args);
   });
 }
 

@@ -93,9 +93,8 @@ __global__ void gather(CosineAlignBackwardArgs args) {
       if (has_match(args, row)) {
         const Pair<A> pair = pairs[row];
         const T* match = z + (first + args.index[row]) * channels;
-        for_each_channel([&](int i, int64_t c) {
-          sums[i] = pair.own_gradient(self[i], A(match[c]));
-        });
+        for_each_channel(
+            [&](int i, int64_t c) { sums[i] = pair.own_gradient(self[i], A(match[c])); });
       }
       for_each_picker(pickers, args.index + first, args.nodes, node, lane, [&](int64_t picker) {
         const Pair<A> pair = pairs[first + picker];
