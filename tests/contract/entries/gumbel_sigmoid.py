@@ -1,9 +1,9 @@
 import torch
 from hypothesis import strategies as st
-from tests.contract.spec import Contract, batch_shapes, randn
 
 from stgraph.ops.gumbel_sigmoid import gumbel_sigmoid
 from stgraph.reference.gumbel_sigmoid import uniform
+from tests.contract.spec import Contract, batch_shapes, randn
 
 
 def arguments(*shape, **options):

@@ -1,8 +1,8 @@
 import torch
 from hypothesis import strategies as st
-from tests.contract.spec import Contract, randn
 
 from stgraph.ops.tadg_edges import tadg_edges
+from tests.contract.spec import Contract, randn
 
 
 def eighths(*shape):
