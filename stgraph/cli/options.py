@@ -113,6 +113,7 @@ _horizon = setting("STEPS", "How far ahead to forecast.")
 _window = setting("STEPS", "How many steps the network reads at once.")
 _top_k = setting("N", "How many series to borrow from.")
 _attributes = setting("NAMES", "Columns of --sensors that relate series.", callback=split)
+_restart = setting("CHANCE", "Of the random walk; higher keeps references nearer.")
 _ablation = setting(
     "NAME", "With retime-paper: temporal-only, content-only, first-order, mean-of-references."
 )
@@ -169,6 +170,7 @@ class ColdStarting:
     period: A[Count, setting("STEPS", "The season, in place of the inferred one.")] = None
     context: A[Count, setting("STEPS", "How much of a new series' history is read.")] = None
     top_k: A[Count, _top_k] = None
+    restart: A[float | None, _restart] = None
     attributes: A[Texts, _attributes] = None
     ablation: A[Text, _ablation] = None
     steps: A[Count, _steps] = None
@@ -182,6 +184,7 @@ class Imputing:
     method: A[Text, _method(f"{_BORROWING}, linear, regression")] = None
     window: A[Count, _window] = None
     top_k: A[Count, _top_k] = None
+    restart: A[float | None, _restart] = None
     attributes: A[Texts, _attributes] = None
     ablation: A[Text, _ablation] = None
     steps: A[Count, _steps] = None

@@ -36,7 +36,7 @@ class ReTime(nn.Module):
         views: int = 1,
         *,
         references: int = 12,
-        restart: float = 0.1,
+        restart: float = 0.4,
         width: int = 32,
         heads: int = 4,
         blocks: int = 2,
@@ -76,7 +76,7 @@ class ReTime(nn.Module):
     @classmethod
     def paper(cls, channels: int = 1, **options: Any) -> Self:
         """The published design."""
-        return cls(channels, **{"references": 10, "aligned": False, **options})
+        return cls(channels, **{"references": 10, "restart": 0.1, "aligned": False, **options})
 
     def forward(self, episode: Episode) -> Tensor:
         """Estimates `[B, C, T]` for every step of each target, the known ones included."""

@@ -50,9 +50,9 @@ class Alignment(nn.Module):
     def __init__(self, channels: int, views: int) -> None:
         super().__init__()
         self.target_features = channels * (12 + 5 * views)
-        self.reference_features = channels * 6 * views + 2
+        self.reference_features = channels * 6 * views + 3
         self.trust = nn.Sequential(
-            nn.Linear(3 * channels * views + 1, 16), nn.ReLU(), nn.Linear(16, 1, bias=False)
+            nn.Linear(3 * channels * views + 3, 16), nn.ReLU(), nn.Linear(16, 1, bias=False)
         )
         nn.init.zeros_(self.trust.get_parameter("2.weight"))
         # Logs of: the references' covariance, a smooth term, its length, a level, and noise.
@@ -78,7 +78,9 @@ class Alignment(nn.Module):
         shares = _shares(scores)
         prior = (shares * shares.shape[-1] + 1e-3).log()
         match = torch.cat([mean_gap.abs(), log_deviation, log_distance], 1).flatten(1, 2)
-        trust = self.trust(torch.cat([match[..., 0].mT, prior[..., None]], -1))[..., 0]
+        links = torch.zeros_like(prior) if episode.links is None else episode.links
+        relation = torch.stack([prior, 3 * links, links.sign()], -1)
+        trust = self.trust(torch.cat([match[..., 0].mT, relation], -1))[..., 0]
         log_weights = (prior + 3 * trust - 1e4 * (scores == 0)).log_softmax(-1)
         weights = log_weights.exp()
 
@@ -103,10 +105,10 @@ class Alignment(nn.Module):
         deviation = (pool @ (apart - mean).square() + 1e-4).sqrt()
         pooled = [mean, deviation, pool @ present, pool @ local_gap, pool @ mean_gap]
         each = [apart, present, local_gap, mean_gap, log_deviation, log_distance]
-        ranks = torch.stack([prior, (weights * shares.shape[-1] + 0.01).log()], 1)[..., None] / 2
+        ranks = torch.stack([prior, 4 * links, (weights * shares.shape[-1] + 0.01).log()], 1) / 2
         return Aligned(
             _join([*own, *(part.flatten(1, 3) for part in pooled)], len(steps)),
-            _join([*(part.flatten(1, 2) for part in each), ranks], len(steps)),
+            _join([*(part.flatten(1, 2) for part in each), ranks[..., None]], len(steps)),
             log_weights,
             base + spread * estimate,
             spread,

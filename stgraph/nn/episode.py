@@ -18,6 +18,7 @@ class Episode(NamedTuple):
     scores: Tensor  # [B, K], 0 in an empty slot
     regression: Tensor | None = None  # [B, C, T], from the target's history, where it has one
     outside: Tensor | None = None  # [B, C, 2, 2]: (step, value) of the reading before and after
+    links: Tensor | None = None  # [B, K], the weight of a direct edge to the target, up to 1
 
     @property
     def has_references(self) -> Tensor:

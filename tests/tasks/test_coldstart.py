@@ -214,6 +214,7 @@ def test_data_too_short_to_train_on_still_give_an_answer(past):
     [
         ({"horizon": 0}, "horizon"),
         ({"horizon": 10_000}, "336"),
+        ({"restart": 0}, "restart"),
         ({"period": 500}, "period 500"),
         ({"attributes": ["colour"]}, "'colour'"),
         ({"ablation": "first-order"}, "retime-paper"),

@@ -170,3 +170,11 @@ def test_evaluation_scores_gaps_or_new_series(whole):
     assert new.scores.loc["default", "cells"] == 2 * 2 * 19
     with pytest.raises(sg.InputError, match="hide"):
         sg.evaluate(quick(), whole, hide=np.zeros(3, bool))
+
+
+def test_references_carry_the_weight_of_their_direct_edge(whole, model):
+    edges = pd.DataFrame({"source": ["S02", "S02"], "target": ["S01", "S03"], "weight": [2.0, 8.0]})
+    database = model._database(replace(whole.select(whole.ids[:3]), sensors=None, edges=edges))
+    windows = database.windows(database.positions(["S01"]), torch.tensor([0]))
+    assert database.choose(windows)[1][0, :3].tolist() == [1, 2, -1]
+    assert database.batch(windows).episode.links[0, :3].tolist() == [0.25, 0, 0]

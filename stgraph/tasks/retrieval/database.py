@@ -54,6 +54,7 @@ class Search:
     """How references are found."""
 
     references: int
+    restart: float
     attributes: Sequence[str] | None
     first_order: bool
     correlation: bool
@@ -96,8 +97,9 @@ class Database:
         sizes = units.sizes.predict(attribute_table(data, self.ids, search.attributes))
         self._sizes = torch.from_numpy(np.exp(sizes * self.units.non_negative.T))
         # Twice as many as needed, since some have no readings where a window looks.
-        retrieval = RelationalRetrieval(2 * self.k, first_order=search.first_order)
+        retrieval = RelationalRetrieval(2 * self.k, search.restart, first_order=search.first_order)
         self.scores, self.candidates = _retrieve(retrieval, links, nodes, self.lends)
+        self._links = _direct_weights(links, nodes, self.candidates)
 
     def positions(self, ids: Sequence[str]) -> Tensor:
         return torch.from_numpy(self.ids.get_indexer(list(ids)))
@@ -131,9 +133,10 @@ class Database:
         factor = (self._sizes[windows.series, None] / self._sizes[references]).mT
         raw.references.mul_(factor[:, :, None, :, None])
         episode, offset, unit = self.units.normalise(raw)
+        links = self._links[windows.series].gather(1, slots) * (references >= 0)
         floor = torch.from_numpy(np.where(self.units.non_negative, 0.0, -np.inf))
         truth = own.where(windows.scored, torch.nan)
-        return Batch(episode, truth, offset, unit, floor)
+        return Batch(episode._replace(links=links), truth, offset, unit, floor)
 
     def chunks(self, windows: Windows) -> Iterator[Windows]:
         """`windows` in pieces whose batches fit the processor's cache."""
@@ -239,3 +242,11 @@ def _retrieve(
     if scores.isnan().any():
         raise InputError("edge weights must be finite and not negative")
     return scores.double(), torch.from_numpy(inner)[index].where(index >= 0, -1)
+
+
+def _direct_weights(links: sparse.csr_array, nodes: np.ndarray, candidates: Tensor) -> Tensor:
+    """The weight `[N, M]` of each series' own edge to each candidate, against the heaviest."""
+    rows = np.arange(len(nodes)).repeat(candidates.shape[1])
+    weights = links.maximum(links.T)[rows, candidates.numpy().flatten()]
+    relative = torch.tensor(weights / (links[nodes].max() or 1.0)).clamp(max=1).float()
+    return relative.view(candidates.shape) * (candidates >= 0)

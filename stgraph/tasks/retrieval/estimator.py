@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from numbers import Real
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -57,6 +58,7 @@ class RetrievalEstimator(Estimator):
 
     Attributes:
         top_k: How many series to borrow from.
+        restart: The random walk's chance to return to the target; higher keeps references nearer.
         attributes: Columns of the sensor table by which to relate series, ahead of edges and
             coordinates.
         ablation: With `method="retime-paper"`, one of `ABLATIONS`.
@@ -65,6 +67,7 @@ class RetrievalEstimator(Estimator):
     """
 
     top_k: int | None = None
+    restart: float | None = None
     attributes: Sequence[str] | None = None
     ablation: str | None = None
 
@@ -85,6 +88,10 @@ class RetrievalEstimator(Estimator):
         super()._check_options()
         if self.top_k is not None:
             check_count("top_k", self.top_k, 1, 64)
+        if self.restart is not None and not (
+            isinstance(self.restart, Real) and 0.01 <= self.restart <= 0.99
+        ):
+            raise InputError(f"restart must be a chance from 0.01 to 0.99, not {self.restart!r}")
         if isinstance(self.attributes, str):
             raise InputError(f"attributes must be a list of columns, such as [{self.attributes!r}]")
         if self.attributes is not None and not len(self.attributes):
@@ -113,6 +120,7 @@ class RetrievalEstimator(Estimator):
     def _search(self, *, correlation: bool) -> Search:
         return Search(
             references=self.top_k or (10 if self.method == PAPER else 12),
+            restart=self.restart or (0.1 if self.method == PAPER else 0.4),
             attributes=self.attributes,
             first_order=self.ablation == "first-order",
             correlation=correlation,
