@@ -19,7 +19,13 @@ def _options(method: str, name: str) -> dict[str, Any]:
     if method == "default":
         return {}
     window = 8 if name == "metr-la" else 12
-    return {"steps": 3000, "batch_size": 8, "window": window, "learning_rate": 1e-3}
+    return {
+        "steps": 3000,
+        "batch_size": 8,
+        "window": window,
+        "learning_rate": 1e-3,
+        "early_stopping": False,
+    }
 
 
 def measure(name: str, method: str, split: int, covariates: list[str]) -> list[dict[str, Any]]:

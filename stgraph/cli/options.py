@@ -89,6 +89,7 @@ class Fitting:
     save: A[File, training("FILE", "Save the fitted model.")] = None
     max_time: A[Number, training("SECONDS", "Stop each fit then, with the best so far.")] = None
     checkpoint: A[File, training("FILE", "Default: the output's name plus .checkpoint.")] = None
+    precision: A[Text, training("TYPE", "auto (default), float32 or bfloat16.")] = None
     resume: A[bool, training(None, "Go on with a fit that was stopped.", "--resume")] = False
     device: A[str, training("NAME", "auto (default), cpu, cuda or cuda:N.")] = "auto"
 
@@ -140,6 +141,7 @@ class Kriging:
     stgc: A[Switch, _part("stgc", "kits-paper: temporal context.")] = None
     rff: A[Switch, _part("rff", "kits-paper: feature fusion.")] = None
     ncr: A[Switch, _part("ncr", "kits-paper: the second pass.")] = None
+    early_stopping: A[Switch, _part("early-stopping", "kits-paper: keep the best step.")] = None
     batch_size: A[Count, training("N", "Windows per step.")] = None
     learning_rate: A[Number, training("RATE", "Of Adam, at its peak.")] = None
     steps: A[Count, _steps] = None

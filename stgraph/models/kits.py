@@ -35,18 +35,16 @@ class KITS(nn.Module):
         self.output = nn.Linear(width, channels)
         self.context = 3 * reach
 
-    def forward(self, x: Tensor, mask: Tensor, graph: Graph) -> Tensor:
-        """Estimate every cell of `x` `[B, T, N, C]` from those where `mask` is true."""
+    def forward(self, x: Tensor, mask: Tensor, graph: Graph, real: Tensor | None = None) -> Tensor:
+        """Estimate every cell of `x` `[B, T, N, C]` from those where `mask` is true.
+
+        `real` `[N]` is false for nodes without edges that only pad the graph to a fixed size.
+        """
         z = self.embed(torch.where(mask, x, 0)).relu_()
         z = self.second(self.first(z, graph), graph)
         if self.fusion is not None:
-            z = self.fusion(z, mask.any(-1))
-        return self.output(self.third(z, graph))
-
-
-def masked_mae(estimate: Tensor, truth: Tensor, mask: Tensor) -> Tensor:
-    """Mean absolute error where `mask` is true, or 0; `truth` may hold NaN elsewhere."""
-    return torch.where(mask, estimate - truth, 0).abs().sum() / mask.sum().clamp(min=1)
+            z = self.fusion(z, mask.any(-1), real)
+        return self.output(self.third(z, graph)).to(x.dtype)
 
 
 def kits_loss(
@@ -54,20 +52,30 @@ def kits_loss(
     x: Tensor,
     mask: Tensor,
     graph: Graph,
+    real: Tensor | None = None,
+    totals: Tensor | None = None,
     *,
     labelled: Tensor | None = None,
     cycle: float = 1.0,
 ) -> Tensor:
-    """Reconstruction plus `cycle` times node-aware cycle regulation (NCR).
+    """Reconstruction MAE plus `cycle` times node-aware cycle regulation (NCR).
 
     The second pass sees only the first one's estimates at the unobserved nodes, and has to give
-    back both them and the readings. `labelled` marks the cells of `x` that are scored: `mask`,
-    unless sensors are hidden as in decrement training.
+    back both them and the readings.
+
+    Args:
+        totals: The labelled and the real cells of the whole batch, when `x` is a piece of it.
+        labelled: The cells of `x` that are scored: `mask`, unless sensors are hidden as in
+            decrement training.
     """
     labelled = mask if labelled is None else labelled
-    first = model(x, mask, graph)
-    loss = masked_mae(first, x, labelled)
+    counted = torch.ones_like(mask) if real is None else real[:, None].expand_as(mask)
+    if totals is None:
+        totals = torch.stack([labelled.sum(), counted.sum()])
+    first = model(x, mask, graph, real)
+    target = torch.where(labelled, x, first)
+    loss = (first - target).abs().sum() / totals[0].clamp(min=1)
     if not cycle:
         return loss
-    second = model(first, ~mask, graph)
-    return loss + cycle * (second - torch.where(labelled, x, first)).abs().mean()
+    second = model(first, ~mask, graph, real)
+    return loss + cycle * ((second - target).abs() * counted).sum() / totals[1]

@@ -44,6 +44,8 @@ class Estimator:
         steps: Training steps, in place of the method's own number.
         max_time: Seconds after which training stops and the best model so far is kept.
         device: "auto", "cpu", "cuda" or "cuda:N".
+        precision: Of training: "float32", "bfloat16", or "auto" for bfloat16 where the processor
+            has it and the method's accuracy was measured to hold.
         verbose: Show progress and validation scores on standard error.
         checkpoint: A file to which a long fit saves its state; it is removed at the end.
         resume: Go on from `checkpoint`, if it exists.
@@ -57,6 +59,7 @@ class Estimator:
     max_time: float | None = None
     seed: int = 0
     device: str = "auto"
+    precision: str = "auto"
     verbose: bool = True
     checkpoint: PathLike | None = None
     resume: bool = False
@@ -90,6 +93,8 @@ class Estimator:
             raise InputError(
                 f"method must be one of {', '.join(self.methods)}; not {self.method!r}"
             )
+        if self.precision not in ("auto", "float32", "bfloat16"):
+            raise InputError(f"precision must be auto, float32 or bfloat16, not {self.precision!r}")
         check_count("seed", self.seed, 0)
         if self.steps is not None:
             check_count("steps", self.steps, 0)
@@ -140,7 +145,7 @@ class Estimator:
         self._check_options()
         self._check_data(data)
         leads = rank() == 0
-        run = Run(self.seed, self._device, self.max_time, self.verbose and leads)
+        run = Run(self.seed, self._device, self.max_time, self.verbose and leads, self.precision)
         if self.checkpoint is not None:
             run.checkpoint = Checkpoint(
                 self.checkpoint, self._fingerprint(data), resume=self.resume, writes=leads

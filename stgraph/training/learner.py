@@ -8,6 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from stgraph.io.model_file import Tree
+from stgraph.training.batch import Pieces, map_tensors
+from stgraph.training.precision import fast_bfloat16
+from stgraph.training.replay import Recorder, Replay
 from stgraph.training.run import Run
 from stgraph.training.schedule import Schedule
 
@@ -17,20 +20,25 @@ Loss = Callable[[Any, Any], Tensor]
 class _Objective(nn.Module):
     """DDP allows one forward pass a step, and a loss may run the network twice."""
 
-    def __init__(self, model: nn.Module, loss: Loss) -> None:
+    def __init__(self, model: nn.Module, loss: Loss, device: str, bfloat16: bool) -> None:
         super().__init__()
-        self.model, self.loss = model, loss
+        self.model, self.loss, self.device, self.bfloat16 = model, loss, device, bfloat16
 
     def forward(self, batch: Any) -> Tensor:
-        return self.loss(self.model, batch)
+        # A cached cast would outlive the CUDA graph that made it.
+        with torch.autocast(self.device, torch.bfloat16, self.bfloat16, cache_enabled=False):
+            return self.loss(self.model, batch)
 
 
 class Learner:
     """Trains `model` in place; `kept` is the network to validate and keep."""
 
     def __init__(self, model: nn.Module, loss: Loss, schedule: Schedule, run: Run) -> None:
-        self.model, self._schedule = model, schedule
-        self._objective: nn.Module = _Objective(model, loss)
+        self.model, self._schedule, self._device = model, schedule, run.device
+        bfloat16 = run.precision == "bfloat16" or (
+            run.precision == "auto" and schedule.bfloat16 and fast_bfloat16(run.device)
+        )
+        self._objective: nn.Module = _Objective(model, loss, run.device.type, bfloat16)
         if run.distributed:
             run.join()
             self._objective = nn.parallel.DistributedDataParallel(
@@ -40,13 +48,21 @@ class Learner:
         self._weights: list[Tensor] = list(model.parameters())
         self._averages: list[Tensor] = list(self.kept.parameters())
         self._optimizer = schedule.optimizer(model, schedule.weight_decay)
+        self.replay: Replay | None = None
+        if run.device.type == "cuda" and not run.distributed:
+            self.replay = Replay(self._differentiate, self._weights, Recorder(run.device))
+
+    def _differentiate(self, batch: Any) -> None:
+        self._optimizer.zero_grad()
+        for piece in batch if isinstance(batch, Pieces) else [batch]:
+            self._objective(map_tensors(lambda x: x.to(self._device), piece)).backward()
+        nn.utils.clip_grad_norm_(self._weights, self._schedule.clip, foreach=True)
 
     def step(self, batch: Any, index: int, progress: float) -> None:
+        """The optimiser's few launches queue up behind a replay, so any optimiser will do."""
+        (self.replay or self._differentiate)(batch)
         for group in self._optimizer.param_groups:
             group["lr"] = self._schedule.rate(progress)
-        self._optimizer.zero_grad()
-        self._objective(batch).backward()
-        nn.utils.clip_grad_norm_(self._weights, self._schedule.clip, foreach=True)
         self._optimizer.step()
         if self.kept is not self.model:
             # A short memory at first, or the average would cling to the initial weights.

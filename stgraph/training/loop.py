@@ -65,7 +65,8 @@ def train(
 
     Args:
         batches: Gives the batch of a step. It must depend on its two arguments alone, which is
-            what lets a resumed fit reach the same result.
+            what lets a resumed fit reach the same result. Its tensors are moved to the
+            device; on a GPU, batches of equal shapes are replayed as a CUDA graph.
         validate: A score to minimise, run in eval mode. With None the last weights are kept.
         stage: The name on the progress bar and in the checkpoint, unique within one fit.
         time_share: How much of the run's remaining time this stage may take.

@@ -70,6 +70,7 @@ class Run:
     device: torch.device = torch.device("cpu")
     max_time: float | None = None
     verbose: bool = False
+    precision: str = "auto"
     checkpoint: Checkpoint | None = None
     interrupted: bool = False
     started: float = field(default_factory=time.monotonic)

@@ -24,6 +24,7 @@ class Schedule:
             kept; 0 for none.
         rounds: How often to validate and checkpoint, evenly spread.
         patience: Stop after this many rounds without a better score.
+        bfloat16: Whether accuracy holds in bfloat16, so that precision "auto" may use it.
         optimizer: Builds the optimiser from the model and the weight decay.
     """
 
@@ -36,6 +37,7 @@ class Schedule:
     average: float = 0.0
     rounds: int = 10
     patience: int | None = None
+    bfloat16: bool = False
     optimizer: Callable[[nn.Module, float], optim.Optimizer] = adamw
 
     def rate(self, progress: float) -> float:

@@ -25,7 +25,7 @@ JOBS = {
     "kits-paper": Job(
         sg.Kriger, {"method": "kits-paper", "window": 4, "batch_size": 2}, {"at": PLACES}
     ),
-    "forecast": Job(sg.Forecaster, {"horizon": 3}),
+    "forecast": Job(sg.Forecaster, {"horizon": 3, "steps": 40}),
     "coldstart": Job(sg.ColdStart, {"horizon": 3}, {"ids": ["S02"]}),
     "impute": Job(sg.Imputer, {}),
 }

@@ -87,7 +87,7 @@ def test_resuming_after_a_kill_reaches_the_same_model(job, model, tmp_path, monk
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_WRITES", 0)
     path = tmp_path / "fit.ckpt"
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        fail_at(patch, 4, SystemExit)
+        fail_at(patch, model.steps - 2, SystemExit)
         job.make(checkpoint=path).fit(DATA)
     fail_at(monkeypatch, 0, AssertionError("it began again"))
     resumed = job.make(checkpoint=path, resume=True).fit(DATA)

@@ -11,7 +11,6 @@ from stgraph.baselines import spatial
 from stgraph.baselines.kriging import leave_one_out
 from stgraph.baselines.layout import Layout
 from stgraph.data.metrics import mae
-from stgraph.models.kits import masked_mae
 from stgraph.tasks.kriger.classical import Classical
 from stgraph.tasks.kriger.correction import Correction, candidates
 from stgraph.tasks.kriger.features import EdgeUnits
@@ -82,7 +81,7 @@ class _Examples:
             rng.random((size, 1, sensors, 1), np.float32) < _HIDDEN,
             rng.random(sensors) >= _UNLINKED,
         )
-        return _Batch(*(torch.from_numpy(array).to(self.known.device) for array in arrays))
+        return _Batch._make(map(torch.from_numpy, arrays))
 
     def loss(self, member: Any, batch: _Batch, trained: Tensor) -> Tensor:
         rows, hidden, linked = batch
@@ -94,7 +93,8 @@ class _Examples:
         mask = known & ~hidden
         x = torch.where(mask, truth, start[..., :1])
         estimate = member(x, mask, graphs, self.features[rows], start[..., 1:], self.picks)
-        return masked_mae(estimate, truth, known & hidden & trained)
+        scored = known & hidden & trained
+        return ((estimate - truth).abs() * scored).sum() / scored.sum().clamp(min=1)
 
 
 def _without_each(now: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

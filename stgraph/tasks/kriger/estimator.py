@@ -26,12 +26,12 @@ from stgraph.tasks.kriger.correction import Correction
 from stgraph.tasks.kriger.holdout import Fold, make_folds, pooled, pooled_mae
 from stgraph.tasks.kriger.inputs import prepare
 from stgraph.tasks.kriger.paper import PaperNetwork
+from stgraph.tasks.kriger.paper_lessons import Recipe
 from stgraph.tasks.results import long_table
 from stgraph.training.run import Run, full_precision
-from stgraph.training.schedule import Schedule
 
 MAX_CELLS = 100_000_000  # steps times places in one call
-_PAPER_OPTIONS = ("window", "unobserved", "increment", "stgc", "rff", "ncr")
+_PAPER_OPTIONS = ("window", "unobserved", "increment", "stgc", "rff", "ncr", "early_stopping")
 _CHUNK = 1 << 22
 
 
@@ -58,6 +58,7 @@ class Kriger(Estimator):
         unobserved: kits-paper: the share of all nodes that are expected to be places.
         increment: kits-paper: train with virtual nodes; False hides sensors (decrement training).
         stgc, rff, ncr: kits-paper: temporal context, feature fusion, and the second pass.
+        early_stopping: kits-paper: False runs every step and keeps the last weights.
     """
 
     covariates: Sequence[str] = ()
@@ -69,6 +70,7 @@ class Kriger(Estimator):
     stgc: bool = True
     rff: bool = True
     ncr: bool = True
+    early_stopping: bool = True
 
     job: ClassVar[str] = "krige"
     methods: ClassVar[tuple[str, ...]] = ("default", "kits-paper", *classical.METHODS)
@@ -100,9 +102,8 @@ class Kriger(Estimator):
             paper.check_size(layout)
         return ids, values, layout
 
-    def _schedule(self, recipe: Schedule) -> Schedule:
-        given: dict[str, Any] = {"steps": self.steps, "learning_rate": self.learning_rate}
-        return dataclasses.replace(recipe, **{k: v for k, v in given.items() if v is not None})
+    def _given(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def _fit(self, data: SensorData, run: Run) -> tuple[dict[str, float], str]:
         silent = np.isnan(data.values[..., 0]).all(0)
@@ -138,7 +139,9 @@ class Kriger(Estimator):
                 self.classical_,
                 folds,
                 follows_edges=self.follows_edges_,
-                schedule=self._schedule(correction_fit.SCHEDULE),
+                schedule=dataclasses.replace(
+                    correction_fit.SCHEDULE, **self._given("steps", "learning_rate")
+                ),
                 batch_size=self.batch_size,
                 run=run,
             )
@@ -163,18 +166,8 @@ class Kriger(Estimator):
         fold = folds[0]
         network = KITS(reach=int(self.stgc), rff=self.rff).to(run.device)
         self.network_ = PaperNetwork(network, Scaler.fit(fold.values), self.classical_.width)
-        self.network_.fit(
-            fold.values,
-            fold.layout.only(slice(0)),
-            fold,
-            unobserved=self.unobserved,
-            increment=self.increment,
-            cycle=float(self.ncr),
-            window=self.window or paper.WINDOW,
-            batch_size=self.batch_size or paper.BATCH_SIZE,
-            schedule=self._schedule(paper.SCHEDULE),
-            run=run,
-        )
+        recipe = Recipe(**self._given(*(option.name for option in dataclasses.fields(Recipe))))
+        self.network_.fit(fold, recipe, run)
         with full_precision():
             return [self.network_.estimate(fold.values, fold.rows, fold.layout)]
 

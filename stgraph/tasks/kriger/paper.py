@@ -1,10 +1,9 @@
-"""The published KITS recipe: increment or decrement training, and estimates on the joint graph."""
+"""KITS as published, on the joint graph of sensors and places."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from stgraph.baselines.layout import Layout, spans
 from stgraph.data.metrics import mae
@@ -12,17 +11,13 @@ from stgraph.data.scaling import Scaler
 from stgraph.errors import InputError
 from stgraph.graph import Graph
 from stgraph.io.model_file import Tree
-from stgraph.models.kits import KITS, kits_loss
-from stgraph.ops.virtual_nodes import add_virtual_nodes
+from stgraph.models.kits import KITS
 from stgraph.tasks.kriger.holdout import Fold
+from stgraph.tasks.kriger.paper_lessons import Lessons, Recipe, pad_nodes
 from stgraph.training.loop import train
 from stgraph.training.run import Run
-from stgraph.training.schedule import Schedule
 
-SCHEDULE = Schedule(steps=48_000, learning_rate=2e-4, final_rate=0.5, rounds=30, patience=10)
-WINDOW, BATCH_SIZE = 24, 32
 MAX_NODES = 12_000  # without edges: the distance kernel joins a fixed share of all pairs
-_SHARE_NOISE = 0.05
 _CELLS = 1 << 15
 
 
@@ -62,50 +57,21 @@ class PaperNetwork:
             for span in spans(len(run), max(_CELLS // graph.num_nodes, 2 * margin)):
                 first = max(run[span][0] - margin, 0)
                 piece = self.scaler.transform(values[first : run[span][-1] + margin + 1])
-                x = _padded(torch.from_numpy(piece)[None, ..., None].to(graph.device), graph)
+                x = pad_nodes(torch.from_numpy(piece)[None, ..., None].to(graph.device), graph)
                 estimate = self.network(x, ~x.isnan(), graph)[0, :, sensors:, 0]
                 parts.append(estimate.cpu().numpy()[run[span] - first])
         return self.scaler.inverse(np.concatenate(parts))
 
-    def fit(
-        self,
-        values: np.ndarray,
-        layout: Layout,
-        fold: Fold,
-        *,
-        unobserved: float,
-        increment: bool,
-        cycle: float,
-        window: int,
-        batch_size: int,
-        schedule: Schedule,
-        run: Run,
-    ) -> None:
-        """Train on `values` at the sensors of `layout`, and pick the checkpoint on `fold`."""
-        graph = self.graph(layout).to("cpu")
-        series = torch.from_numpy(self.scaler.transform(values))[..., None].to(run.device)
-        steps, sensors = values.shape
-        offsets = np.arange(min(window, steps))
-
-        def draw(step: int, rng: np.random.Generator) -> tuple[Tensor, Tensor, Graph]:
-            rows = rng.integers(steps - len(offsets) + 1, size=(batch_size, 1)) + offsets
-            x = series[torch.from_numpy(rows)]
-            share = np.clip(unobserved + rng.uniform(-_SHARE_NOISE, _SHARE_NOISE), 0.01, 0.95)
-            if increment:
-                count = max(1, round(share * sensors / (1 - share)))
-                grown = add_virtual_nodes(graph, count, seed=int(rng.integers(2**62)))
-                x = _padded(x, grown)
-                return x, ~x.isnan(), grown.to(run.device)
-            shown = torch.from_numpy(rng.permutation(sensors) >= max(1, round(share * sensors)))
-            return x, ~x.isnan() & shown[:, None].to(run.device), graph.to(run.device)
-
-        def loss(network: KITS, batch: tuple[Tensor, Tensor, Graph]) -> Tensor:
-            return kits_loss(network, *batch, labelled=~batch[0].isnan(), cycle=cycle)
+    def fit(self, fold: Fold, recipe: Recipe, run: Run) -> None:
+        """Train on the sensors that `fold` shows, and validate on those that it hides."""
+        series = torch.from_numpy(self.scaler.transform(fold.values))[..., None].to(run.device)
+        lessons = Lessons(series, self.graph(fold.layout.only(slice(0))).to("cpu"), recipe)
 
         def validate(_: KITS) -> float:
             return mae(fold.truth, self.estimate(fold.values, fold.rows, fold.layout))
 
-        train(self.network, draw, loss, validate, schedule, run)
+        judge = validate if recipe.early_stopping else None
+        train(self.network, lessons.draw, lessons.loss, judge, recipe.schedule, run)
 
     def state(self) -> Tree:
         return {
@@ -120,8 +86,3 @@ class PaperNetwork:
         network = KITS(**state["options"])
         network.load_state_dict(state["weights"])
         return cls(network.to(device).eval(), Scaler(**state["scaler"]), state["width"])
-
-
-def _padded(x: Tensor, graph: Graph) -> Tensor:
-    """`x` `[B, T, N, 1]` with NaN for the graph's further nodes."""
-    return torch.nn.functional.pad(x, (0, 0, 0, graph.num_nodes - x.shape[2]), value=torch.nan)

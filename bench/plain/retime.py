@@ -1,22 +1,13 @@
-"""One training step of the ReTime paper network, against the same network written plainly.
+"""ReTime with torch's own attention layers."""
 
-python -m bench.retime_step [--quick]
-"""
-
-import argparse
 import math
-from collections.abc import Callable
 
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from bench.harness import timing
-from bench.harness.summary import RESULTS
 from stgraph.models.retime import ReTime
 from stgraph.nn.episode import Episode
 
-SHAPES = ((32, 10, 24), (32, 10, 96), (207, 10, 24))  # targets, references, steps
 WIDTH, HEADS = 32, 4
 
 
@@ -78,61 +69,3 @@ def plain_copy(model: ReTime) -> PlainReTime:
     plain = PlainReTime()
     plain.load_state_dict(weights)
     return plain
-
-
-def training_step(model: nn.Module, episode: Episode, truth: Tensor) -> Callable[[], None]:
-    optimiser = torch.optim.AdamW(model.parameters(), fused=True)
-
-    def step() -> None:
-        optimiser.zero_grad()
-        (model(episode) - truth).square().mean().backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-        optimiser.step()
-
-    return step
-
-
-def measure(shape: tuple[int, int, int], device: torch.device, seconds: float) -> list[dict]:
-    targets, references, steps = shape
-    truth = torch.randn(targets, 1, steps, device=device)
-    episode = Episode(
-        truth.where(torch.rand_like(truth) < 0.2, torch.nan),
-        torch.randn(targets, 1, 1, references, steps, device=device),
-        torch.rand(targets, references, device=device) + 0.1,
-    )
-    paper = ReTime.paper()
-    models = {"paper": paper, "plain": plain_copy(paper), "default": ReTime()}
-    results = {name: model.to(device)(episode) for name, model in models.items()}
-    torch.testing.assert_close(results["paper"], results["plain"], atol=1e-4, rtol=0)
-    calls = {name: training_step(model, episode, truth) for name, model in models.items()}
-    times = timing.quartiles(calls, device, seconds)
-    return [
-        {
-            "case": f"{targets} targets, {references} references, {steps} steps",
-            "variant": name,
-            "median_ms": 1e3 * median,
-            "q25_ms": 1e3 * low,
-            "q75_ms": 1e3 * high,
-            "speedup": times["plain"][1] / median,
-        }
-        for name, (low, median, high) in times.items()
-    ]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="check a small shape; store nothing")
-    quick = parser.parse_args().quick
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    torch.manual_seed(0)
-    timing.keep_freed_pages()
-    shapes, seconds = (((4, 3, 8),), 0.0) if quick else (SHAPES, 1.2)
-    rows = pd.DataFrame(row for shape in shapes for row in measure(shape, device, seconds))
-    print(rows.round(2).to_string(index=False))
-    if not quick:
-        path = RESULTS / f"step-retime-{device.type}.csv"
-        rows.assign(**timing.hardware(device)).to_csv(path, index=False, float_format="%.4g")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,166 @@
+"""One training step of each paper network, as `fit` runs it, against the plain model.
+
+A step is forward, backward, clipping and Adam. Both sides get the same weights and precision.
+"""
+
+import argparse
+import copy
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from bench.harness import timing
+from bench.harness.summary import RESULTS
+from bench.plain.kits import PlainKITS
+from bench.plain.retime import plain_copy
+from bench.plain.tpgcn import PlainTPGCN
+from stgraph.graph import Graph
+from stgraph.models import KITS, TPGCN, ReTime
+from stgraph.nn import Episode
+from stgraph.tasks.kriger.paper_lessons import Lessons, Recipe
+from stgraph.training.batch import Pieces
+from stgraph.training.learner import Learner
+from stgraph.training.precision import fast_bfloat16
+from stgraph.training.run import Run
+from stgraph.training.schedule import Schedule
+
+
+class Side(NamedTuple):
+    model: nn.Module
+    loss: Callable[[Any, Any], Tensor]
+    batch: Any
+
+    def value(self) -> Tensor:
+        pieces = self.batch if isinstance(self.batch, Pieces) else [self.batch]
+        with torch.no_grad():
+            return sum(self.loss(self.model.eval(), piece) for piece in pieces)
+
+
+def kits(batch: int, nodes: int, device: torch.device) -> tuple[Side, Side]:
+    graph = Graph.from_coordinates(torch.rand(nodes, 2), geographic=False, k=8)
+    series = torch.randn(200, nodes, 1, device=device)
+    lessons = Lessons(series, graph, Recipe(batch_size=batch))
+    pieces = lessons.draw(0, np.random.default_rng(0))
+    first, ours = pieces[0], KITS().to(device)
+    real = first.graph.num_nodes if first.real is None else int(first.real.sum())
+    if first.real is not None:
+        pieces = Pieces(
+            p._replace(graph=p.graph.to(device), real=p.real.to(device)) for p in pieces
+        )
+    x = torch.cat([piece.x for piece in pieces])[:, :, :real]
+    dense = x.nan_to_num(), ~x.isnan(), first.graph.to_dense()[:real, :real].to(device)
+    plain = PlainKITS(ours, nodes).to(device)
+    return Side(ours, lessons.loss, pieces), Side(plain, lambda model, b: model(*b), dense)
+
+
+def tpgcn(batch: int, nodes: int, device: torch.device) -> tuple[Side, Side]:
+    x, truth = torch.randn(2, batch, 12, nodes, 1, device=device)
+    inputs = x, None, *(torch.randint(n, (batch, 12), device=device) for n in (288, 7))
+    ours, plain = TPGCN(nodes, 12, 12, slots_per_day=288, days_per_week=7), PlainTPGCN(nodes)
+    with torch.no_grad():
+        for weight in ours.parameters():  # no gain of 1 or bias of 0 may hide a difference
+            weight += 0.02 * torch.randn_like(weight)
+        plain.copy_weights(ours)
+        results = [model.to(device).eval()(*inputs) for model in (ours, plain)]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=0)
+
+    def loss(model: nn.Module, batch: tuple) -> Tensor:
+        return (model(*batch) - truth).abs().mean()
+
+    return Side(ours, loss, inputs), Side(plain, loss, inputs)
+
+
+def retime(batch: int, steps: int, device: torch.device) -> tuple[Side, Side]:
+    truth = torch.randn(batch, 1, steps, device=device)
+    episode = Episode(
+        truth.where(torch.rand_like(truth) < 0.2, torch.nan),
+        torch.randn(batch, 1, 1, 10, steps, device=device),
+        torch.rand(batch, 10, device=device) + 0.1,
+    )
+    ours = ReTime.paper().to(device)
+    plain = plain_copy(ours).to(device)
+    torch.testing.assert_close(ours(episode), plain(episode), atol=1e-4, rtol=0)
+
+    def loss(model: nn.Module, batch: Episode) -> Tensor:
+        return (model(batch) - truth).square().mean()
+
+    return Side(ours, loss, episode), Side(plain, loss, episode)
+
+
+# The builder, what its size counts, and (batch, size) on the CPU and on a GPU.
+MODELS = {
+    "kits": (kits, "sensors", [(32, 207), (32, 36)], [(32, 207), (32, 883)]),
+    "tpgcn": (tpgcn, "nodes", [(64, 170), (2, 883)], [(64, 170), (64, 883)]),
+    "retime": (retime, "steps", [(32, 24), (32, 96)], [(32, 24), (207, 24)]),
+}
+
+
+def _step(side: Side, run: Run, *, ours: bool) -> timing.Call:
+    learner = Learner(side.model.train(), side.loss, Schedule(steps=1, learning_rate=1e-5), run)
+    if not ours:
+        learner.replay = None
+    step = functools.partial(learner.step, side.batch, 0, 0.0)
+    for _ in range(5 if run.device.type == "cuda" else 1):
+        step()
+    return step
+
+
+def measure(
+    ours: Side, plain: Side, run: Run, seconds: float, compiled: bool
+) -> Iterator[dict[str, Any]]:
+    calls = {"stgraph": _step(ours, run, ours=True), "plain": _step(plain, run, ours=False)}
+    if compiled:
+        model = torch.compile(copy.deepcopy(plain.model), dynamic=False)
+        calls["compiled"] = _step(plain._replace(model=model), run, ours=False)
+    for name, (low, median, high) in timing.quartiles(calls, run.device, seconds).items():
+        yield {
+            "variant": name,
+            "median_ms": 1e3 * median,
+            "q25_ms": 1e3 * low,
+            "q75_ms": 1e3 * high,
+            "peak_mb": timing.peak_bytes(calls[name], run.device) / 1e6,
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.steps", description=__doc__)
+    parser.add_argument("--model", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--quick", action="store_true", help="check a small shape; store nothing")
+    parser.add_argument("--compile", action="store_true", help="compile the first plain model too")
+    options = parser.parse_args()
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    precisions = ("float32", "bfloat16")[: 1 + (device.type == "cuda" or fast_bfloat16(device))]
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    timing.keep_freed_pages()
+    for name in options.model:
+        build, unit, on_cpu, on_gpu = MODELS[name]
+        shapes = [(2, 12)] if options.quick else on_cpu if device.type == "cpu" else on_gpu
+        rows = []
+        for batch, size in shapes:
+            torch.manual_seed(0)
+            torch.set_float32_matmul_precision("highest")
+            ours, plain = build(batch, size, device)
+            torch.testing.assert_close(ours.value(), plain.value(), rtol=1e-3, atol=0)
+            if device.type == "cuda":
+                torch.set_float32_matmul_precision("high")
+            for precision in precisions:
+                run = Run(device=device, precision=precision)
+                compiled = options.compile and not rows
+                case = {"case": f"batch {batch}, {size} {unit}", "precision": precision}
+                found = measure(ours, plain, run, 0 if options.quick else 1.2, compiled)
+                rows += [case | row for row in found]
+        table = pd.DataFrame(rows)
+        print(f"\n{name}\n{table.round(1).to_string(index=False)}", flush=True)
+        if not options.quick:
+            path = RESULTS / f"step-{name}-{device.type}.csv"
+            table.assign(**timing.hardware(device)).to_csv(path, index=False, float_format="%.4g")
+
+
+if __name__ == "__main__":
+    main()
