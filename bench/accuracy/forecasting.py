@@ -18,7 +18,7 @@ METR_LA_PAPER_EPOCH = 375  # steps of 64 windows
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "metr-la": ("metr-la", METR_LA),
     "metr-la-5min": ("metr-la", {**METR_LA, "max_time": 300}),
-    "metr-la-paper": ("metr-la", {**METR_LA, **PAPER, "steps": 6 * METR_LA_PAPER_EPOCH}),
+    "metr-la-paper": ("metr-la", {**METR_LA, **PAPER, "steps": 4 * METR_LA_PAPER_EPOCH}),
 }
 for horizon in (3, 6, 12, 24):
     options = {**EXCHANGE, "horizon": horizon}
