@@ -3,6 +3,7 @@ project(stgraph LANGUAGES CXX)
 
 set(STGRAPH_CUDA "$ENV{STGRAPH_CUDA}" CACHE STRING "Build the CUDA module: AUTO (the default), ON or OFF")
 option(STGRAPH_SANITIZE "Build with AddressSanitizer and UBSan" "$ENV{STGRAPH_SANITIZE}")
+option(STGRAPH_AVX "On x86-64, build AVX2 and AVX-512 kernels beside the baseline" ON)
 option(STGRAPH_SHIM "Build the tests' host emulation of the CUDA kernels, and nothing else" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
@@ -64,7 +65,8 @@ endif()
 
 # Narrowest first: the linker keeps the first copy of an inline function that they share.
 set(instruction_sets baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(STGRAPH_AVX AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(${csrc}/common/registry.cpp PROPERTIES COMPILE_DEFINITIONS STG_AVX)
   list(APPEND instruction_sets avx2 avx512)
   set(avx2_flags -mavx2 -mfma -mf16c -mbmi -mbmi2)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)

@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
 # Runs the CPU kernels' property tests under AddressSanitizer and UBSan (Linux, GCC).
-# Arguments go to pytest. PYTHON names an interpreter that has the test extra.
+# Arguments go to pytest. PYTHON names an interpreter that has the test extra. STGRAPH_AVX=ON
+# adds the AVX2 and AVX-512 builds of the same sources, which takes three times as long.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=$(command -v "${PYTHON:-python}")
 export PATH="$(dirname "$python"):$PATH"
 
-cmake -S . -B build/sanitize -G Ninja --log-level=WARNING -DSTGRAPH_SANITIZE=ON -DSTGRAPH_CUDA=OFF \
+cmake -S . -B build/sanitize -G Ninja --log-level=WARNING \
+  -DSTGRAPH_SANITIZE=ON -DSTGRAPH_CUDA=OFF -DSTGRAPH_AVX="${STGRAPH_AVX:-OFF}" \
   -DPython_EXECUTABLE="$python" -Dpybind11_DIR="$("$python" -m pybind11 --cmakedir)" \
   -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache || true)"
 cmake --build build/sanitize --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-2}"

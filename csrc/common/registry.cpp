@@ -12,7 +12,7 @@
 #define STG_HOST_KERNEL(name, Args)
 #define STG_CUDA_KERNEL(name, Args) STG_REGISTER(name, Args, cuda)
 #else
-#ifdef __x86_64__
+#ifdef STG_AVX
 #define STG_CPU_KERNEL(name, Args) \
   STG_REGISTER(name, Args, baseline) STG_REGISTER(name, Args, avx2) STG_REGISTER(name, Args, avx512)
 #else
@@ -97,7 +97,7 @@ std::vector<std::string> usable_targets() {
   return {"cuda"};
 #else
   std::vector<std::string> targets{"baseline"};
-#ifdef __x86_64__
+#ifdef STG_AVX
 #define STG_HAS __builtin_cpu_supports
   if (!(STG_HAS("avx2") && STG_HAS("fma") && STG_HAS("bmi2"))) return targets;
   targets.push_back("avx2");
