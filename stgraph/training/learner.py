@@ -22,11 +22,11 @@ class _Objective(nn.Module):
 
     def __init__(self, model: nn.Module, loss: Loss, device: str, bfloat16: bool) -> None:
         super().__init__()
-        self.model, self.loss, self.device, self.bfloat16 = model, loss, device, bfloat16
+        self.model, self.loss, self.device, self.enabled = model, loss, device, bfloat16
 
     def forward(self, batch: Any) -> Tensor:
         # A cached cast would outlive the CUDA graph that made it.
-        with torch.autocast(self.device, torch.bfloat16, self.bfloat16, cache_enabled=False):
+        with torch.autocast(self.device, torch.bfloat16, self.enabled, cache_enabled=False):
             return self.loss(self.model, batch)
 
 

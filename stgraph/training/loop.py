@@ -17,7 +17,6 @@ from stgraph.training.run import Run, full_precision, rank
 from stgraph.training.schedule import Schedule
 
 Model = TypeVar("Model", bound=nn.Module)
-Batch = TypeVar("Batch")
 
 
 @dataclass
@@ -49,8 +48,8 @@ def _progress_bar(visible: bool) -> bars.Progress:
 
 def train(
     model: Model,
-    batches: Callable[[int, np.random.Generator], Batch],
-    loss: Callable[[Model, Batch], Tensor],
+    batches: Callable[[int, np.random.Generator], Any],
+    loss: Callable[[Model, Any], Tensor],
     validate: Callable[[Model], float] | None,
     schedule: Schedule,
     run: Run,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -134,19 +134,21 @@ class Correction:
         classical: Classical,
     ) -> np.ndarray:
         """`[R, P]` at `rows` of `values` `[T, N]`."""
-        device = next(self.members.parameters()).device
+        members = cast(list[KITSCorrector], list(self.members))
+        device = members[0].output.weight.device
         result = classical.estimate("universal-kriging", values[rows], layout)
         for places in spans(len(layout.places), max(_PLACES, len(ids))):
             part = layout.only(places)
             described = self.units.edges(part, device).described()
-            members = [(member, member.edge_sets(*described)) for member in self.members]  # type: ignore[operator]
+            graphs = [member.edge_sets(*described) for member in members]
             for span in spans(len(rows), 16 * _CELLS // (len(ids) + len(part.places))):
                 features = self.features(ids, values, rows[span])
                 inputs = self.inputs(
                     values[rows[span]], features, result[span, places], part, device
                 )
-                total = sum(self.correct(m, inputs, graphs, len(ids)) for m, graphs in members)  # type: ignore[arg-type]
-                result[span, places] = total / len(members)
+                pairs = zip(members, graphs, strict=True)
+                each = [self.correct(member, inputs, sets, len(ids)) for member, sets in pairs]
+                result[span, places] = np.mean(each, axis=0)
         return result
 
     def state(self) -> Tree:

@@ -38,7 +38,7 @@ def sensor_table(data: SensorData, ids: Sequence[str]) -> pd.DataFrame:
 
 def _edge_matrix(data: SensorData, ids: Sequence[str], places: pd.DataFrame) -> sparse.csr_array:
     assert data.edges is not None and data.sensors is not None
-    # A place that only shares an id with a sensor elsewhere, as numbered ones may, is not that node.
+    # A place that only shares an id with a sensor elsewhere, as numbered ones may, gets no edges.
     columns = list(coordinate_columns(places))
     listed = data.sensors[columns].reindex(places.index).to_numpy(float)
     namesake = (np.abs(listed - places[columns].to_numpy(float)) > 1e-3).any(1)
@@ -57,7 +57,7 @@ def _edge_matrix(data: SensorData, ids: Sequence[str], places: pd.DataFrame) -> 
 def prepare(
     data: SensorData, places: pd.DataFrame | None, covariates: Sequence[str]
 ) -> tuple[list[str], np.ndarray, Layout]:
-    """The sensors' ids, sorted so that column order cannot matter; readings `[T, N]`; the layout."""
+    """Sensor ids, sorted so that column order cannot matter; readings `[T, N]`; the layout."""
     order = sorted(range(len(data.ids)), key=data.ids.__getitem__)
     ids = [data.ids[column] for column in order]
     table = sensor_table(data, ids)
