@@ -13,7 +13,7 @@ _WORD = r"[\w:.+-]*\w"
 _VALUE = rf"{_QUOTED}|\[[^\]]*\]|\([^)]*\)|\{{[^}}]*\}}|{_WORD}"
 _MENTION = re.compile(rf"{_QUOTED}|(?<![\w/.-])(\w+)(?:(=)({_VALUE})?|(?=[ ,;]|$))")
 # These start ordinary sentences too.
-_PLAIN_WORDS = {"sensors", "edges", "missing", "model", "at", "ids", "new"}
+_PLAIN_WORDS = {"sensors", "edges", "missing", "model", "at", "ids", "new", "fill"}
 
 
 def as_flags(message: str) -> str:

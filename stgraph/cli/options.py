@@ -45,6 +45,7 @@ class Layout:
     value_column: A[Texts, layout("NAMES", "The channels, target first.", callback=split)] = None
     channel_column: A[Text, layout("NAME", "The column whose cells name the channel.")] = None
     where: A[Texts, layout("NAME=VALUE", "Keep only such rows. Repeatable.")] = None
+    fill: A[Number, layout("VALUE", "What a gap stands for, such as 0 in sales.")] = None
     duplicates: A[Text, layout("HOW", "error (default), mean, sum, first or last.")] = None
     freq: A[Text, layout("STEP", "The step, such as 1h, in place of the inferred one.")] = None
     resample: A[Text, layout("STEP", "Bin the readings into this step.")] = None

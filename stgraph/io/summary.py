@@ -95,6 +95,16 @@ def _sentinel_warnings(values: np.ndarray, channel: str) -> Iterator[str]:
             )
 
 
+def _lacks_zeros(values: np.ndarray) -> bool:
+    """Small counts with gaps and no zero, as a list of sales has no row for a day without one."""
+    values = values[:, :: values.size // _SAMPLE + 1]
+    seen = ~np.isnan(values)
+    counts = values[seen]
+    inside = np.logical_or.accumulate(seen) & np.logical_or.accumulate(seen[::-1])[::-1]
+    whole = len(counts) > 0 and counts.min() == 1 and not (counts % 1).any()
+    return bool(whole and (counts == 1).mean() > 0.05 and seen[inside].mean() < 0.98)
+
+
 def _reading_warnings(
     data: SensorData, per_sensor: pd.DataFrame, expected: list[str]
 ) -> Iterator[str]:
@@ -112,12 +122,16 @@ def _reading_warnings(
             yield f"sensors with {label}: {listing(per_sensor.index[chosen])}"
     for number, channel in enumerate(data.channels):
         yield from _sentinel_warnings(data.values[..., number], channel)
+    if _lacks_zeros(data.values[..., 0]):
+        yield f"the counts have gaps and no zeros; if a gap means none, give {option('fill', 0)}"
     filled = np.flatnonzero(~np.isnan(data.values[..., 0]).all(axis=1))
     edges = np.concatenate([[-1], filled, [len(data.times)]])
     at = int(np.diff(edges).argmax())
     first, stop = edges[at] + 1, edges[at + 1]
     if stop - first > max(2, 0.05 * len(data.times)):
         yield f"no sensor has a reading from {data.times[first]} to {data.times[stop - 1]}"
+    elif len(filled) and filled[-1] < len(data.times) - 1:
+        yield f"the rows after {data.times[filled[-1]]} are empty; a forecast starts after them"
 
 
 def _network_warnings(data: SensorData, expected: list[str]) -> Iterator[str]:

@@ -83,6 +83,8 @@ def test_layout_flags_reach_the_reader(stgraph, folder):
 
 
 def test_check_suggests_a_flag_for_what_is_suspect(stgraph, folder):
-    (folder / "l.csv").write_text("time,A\n" + "".join(f"{t},{t % 7 or -999}\n" for t in range(60)))
+    (folder / "l.csv").write_text(
+        "time,A\n" + "".join(f"{t},{t % 7 * 1.5 or -999}\n" for t in range(60))
+    )
     assert "--missing -999" in stgraph("check l.csv").out
     assert "Nothing looks suspect" in stgraph("check l.csv --missing -999").out

@@ -173,6 +173,10 @@ def test_pandas_hdf5(tmp_path, refused):
         store["df/block0_values"] = WIDE.to_numpy()
     assert_is_example(read(path))
     with h5py.File(path, "a") as store:
+        store["df/axis1"].attrs["tz"] = np.bytes_("cdatetime\ntimezone\np0\n.")
+    assert "UTC" in read(path).notes[0]
+    assert read(path, timezone="+02:00").times[0].hour == 2
+    with h5py.File(path, "a") as store:
         store.create_dataset("df/block1_values", (1,), h5py.vlen_dtype(np.uint8))
     refused(path, "pickled")
 
@@ -254,3 +258,39 @@ def test_published_files():
     assert text.times.equals(copy.times) and text.sensors.equals(copy.sensors)
     assert len(read_edges(root / "graphs" / "pems08-distances.csv")) == 295 - 18
     assert len(read_edges(root / "graphs" / "pems03-distances.csv")) == 547
+
+
+def test_years_or_months_in_the_header(file):
+    data = read(file("Country,2019,2020,2021 / A,1,2,3 / B,4,5,6"))
+    assert (data.ids, list(data.times)) == (("A", "B"), [2019, 2020, 2021])
+    assert data.values[..., 0].tolist() == [[1, 4], [2, 5], [3, 6]]
+    assert read(file("Stand,2019,2020 / 1.6.2024,1,2")).ids == ("2019", "2020")
+    months = pd.date_range("2019", periods=12, freq="MS").strftime("%b")
+    table = pd.DataFrame(np.arange(24).reshape(2, 12), pd.Index([2019, 2020], name="Year"), months)
+    data = read(table)
+    assert (data.freq, data.values.ravel().tolist()) == ("MS", list(range(24)))
+
+
+def test_a_sensor_that_is_named_like_an_id_column(file, refused):
+    assert read(file("step,Boise ID,Reno NV / 0,1.5,2 / 1,2.5,3")).ids == ("Boise ID", "Reno NV")
+    path = file(" / ".join(["step,Product,Service", *(f"{n},{n % 2},5" for n in range(8))]))
+    refused(path, "'Product'", "id_column=", "value_column=")
+    assert read(path, value_column=["Product", "Service"]).ids == ("Product", "Service")
+    assert read(file("step,site,flow / 0,7,1 / 1,7,2 / 2,8,3 / 3,8,4")).ids == ("7", "8")
+
+
+def test_a_clash_names_the_column_that_tells_rows_apart(file, refused):
+    path = file("step,store,item,sales / 0,1,7,3 / 0,2,7,4 / 1,1,7,5 / 1,2,7,6")
+    refused(path, "id_column=['item', 'store']")
+
+
+def test_binning_does_not_merge_unnamed_sensors(file, refused):
+    path = file("step,city,kwh / 0,Rome,3 / 1,Oslo,40 / 2,Rome,5 / 3,Oslo,70")
+    refused(path, "id_column='city'", "value_column='kwh'", resample=2)
+    assert read(path, resample=2, id_column="city").values[..., 0].tolist() == [[3, 40], [5, 70]]
+
+
+def test_a_folder_that_also_holds_the_sensors(file, refused, tmp_path):
+    file("step,A / 0,1 / 1,2")
+    file("sensor,lat,lon / A,1,2", "sites.csv")
+    refused(tmp_path, "sites.csv has no times", "only files of readings")

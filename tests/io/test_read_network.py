@@ -135,3 +135,33 @@ def test_honest_zeros_are_not_suspect(kind):
         "winter": rng.normal(6, 3, 5000).round(),
     }
     assert summarize(read(pd.DataFrame({"A": values[kind]}))).warnings == ()
+
+
+def test_prices_and_shares_are_numbers(file):
+    table = read_places(file('id,price,cut,mixed / a,"$1,200.50",5 %,$1 / b,-$3,NA,€1'))
+    assert table["price"].tolist() == [1200.5, -3] and table["cut"].iloc[0] == 5
+    assert table["mixed"].tolist() == ["$1", "€1"]
+    assert read(file("step;A / 0;1,5 € / 1;2 €")).values.ravel().tolist() == [1.5, 2]
+
+
+def test_a_hemisphere_in_the_header(file):
+    for lon in ("70.6", "-70.6"):
+        place = read_places(file(f"Latitude (°S),Longitude (W) / 33.4,{lon}"))
+        assert place.to_numpy().tolist() == [[-33.4, -70.6]]
+    assert read_places(file("lat (N/S),lon (E/W) / 1,2")).to_numpy().tolist() == [[1, 2]]
+
+
+def test_days_without_a_sale(refused):
+    sold = np.random.default_rng(0).poisson(2, (100, 3))
+    sold[:10, 0], sold[10, 0], sold[0, 1:], sold[-1] = 0, 1, 1, 1
+    frame = pd.DataFrame(sold, columns=list("ABC")).replace(0, np.nan)
+    assert "fill=0" in str(summarize(read(frame)))
+    data = read(frame, fill=0)
+    assert np.isnan(data.values[:10, 0]).all() and (data.values[10:, :, 0] == sold[10:]).all()
+    assert summarize(data).warnings == ()
+    refused(frame, "fill must be a number", fill="zero")
+
+
+def test_empty_last_rows_are_suspect():
+    frame = pd.DataFrame({"A": [*np.linspace(1, 2, 99), np.nan]}).rename_axis("step")
+    assert "after 98 are empty" in str(summarize(read(frame)))

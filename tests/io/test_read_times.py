@@ -145,9 +145,9 @@ def test_duplicates(file, refused):
     clash = file(rows + "A,2024-01-01 01:00,20")
     refused(clash, "row 4", "'A'", "01:00", "10 and 20", "duplicates='mean'")
     for how, first in {"mean": 15, "sum": 30, "first": 10, "last": 20}.items():
-        assert_array_equal(read(clash, freq="1h", duplicates=how).values.ravel(), [first, NAN, 30])
+        assert_array_equal(read(clash, duplicates=how).values.ravel(), [first, NAN, 30])
     same = file(rows + "A,2024-01-01 01:00,10 / A,2024-01-01 03:00,-999 / A,2024-01-01 03:00,")
-    assert_array_equal(read(same, freq="1h", missing=[-999]).values.ravel(), [10, NAN, 30])
+    assert_array_equal(read(same, missing=[-999]).values.ravel(), [10, NAN, 30])
 
 
 def test_irregular_times_need_binning(file, refused):
@@ -188,3 +188,52 @@ def test_resampling_days_weeks_and_steps(series):
     assert read(ones, resample="1d", aggregate="sum").values.ravel().tolist() == [24, 23, 24]
     assert read(ones, resample="W", aggregate="sum").values.ravel().tolist() == [47, 24]
     assert read(series(range(4)), resample=2).values.ravel().tolist() == [0.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    ("header", "stamps", "first", "freq"),
+    [
+        ("year\tweek", ["2023\t51", "2023\t52", "2024\t1"], "2023-12-18", "W-MON"),
+        ("Year\tQuarter", ["2023\tQ3", "2023\tQ4", "2024\tQ1"], "2023-07-01", "QS-JAN"),
+        ("year\tquarter", ["2023\t3", "2023\t4", "2024\t1"], "2023-07-01", "QS-JAN"),
+        ("year\tdoy", ["2023\t364", "2023\t365", "2024\t001"], "2023-12-30", "D"),
+        ("week", [202301, 202302, 202303], "2023-01-02", "W-MON"),
+        ("week", [202351, 202352, 202401], "2023-12-18", "W-MON"),
+        ("date", ["30-Dec-68", "31-Dec-68", "01-Jan-69"], "1968-12-30", "D"),
+    ],
+)
+def test_rows_keep_their_order_over_a_new_year(series, header, stamps, first, freq):
+    data = read(series(stamps, header))
+    assert (data.times[0], data.freq, data.ids) == (pd.Timestamp(first), freq, ("A",))
+    assert data.values.ravel().tolist() == [0, 1, 2]
+
+
+def test_days_of_a_month_need_their_year(series, refused):
+    refused(series(["1\t31", "2\t1"], "month\tday"), "no year")
+
+
+@pytest.mark.parametrize(
+    ("stamps", "words", "form"),
+    [
+        (["Jan-19", "Feb-19", "Mar-19"], "not a date", "%b-%y"),
+        (["13/03/24", "14/03/24", "15/03/24"], "day first or year first", "%d/%m/%y"),
+    ],
+)
+def test_the_format_that_a_message_suggests_works(series, refused, stamps, words, form):
+    refused(series(stamps), words, f"date_format={form!r}")
+    assert read(series(stamps), date_format=form).values.ravel().tolist() == [0, 1, 2]
+
+
+def test_a_sum_loses_no_repeated_sale(file, refused):
+    sales = file("date,sku,units / 2024-01-01,A,1 / 2024-01-01,A,1 / 2024-01-02,A,3")
+    assert "count once" in read(sales).notes[0]
+    refused(sales, "row 3", "duplicates='sum'", resample="1D", aggregate="sum")
+    data = read(sales, resample="1D", aggregate="sum", duplicates="sum")
+    assert data.values.ravel().tolist() == [2, 3]
+
+
+def test_a_sum_over_part_of_a_step_is_noted(series):
+    hours = pd.date_range("2024-01-01", periods=75, freq="h")
+    assert read(series(hours[:72]), resample="1D", aggregate="sum").notes == ()
+    (note,) = read(series(hours), resample="1D", aggregate="sum").notes
+    assert "2024-01-04" in note and "3 times" in note

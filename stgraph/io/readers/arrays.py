@@ -11,7 +11,7 @@ import pandas as pd
 from stgraph.errors import InputError
 from stgraph.io.readers import limits, names
 from stgraph.io.readers.extras import require
-from stgraph.io.readers.options import listing
+from stgraph.io.readers.options import Options, listing, option
 from stgraph.io.readers.table import spell
 
 CHANNELS = "stgraph.channels"
@@ -71,7 +71,7 @@ def read_netcdf(path: Path, wanted: tuple[str, ...]) -> pd.DataFrame:
         return from_xarray(data, str(path), wanted)
 
 
-def read_hdf5(path: Path, part: str) -> pd.DataFrame:
+def read_hdf5(path: Path, part: str, options: Options) -> pd.DataFrame:
     """A frame in pandas' fixed format. h5py reads the plain arrays; PyTables would unpickle."""
     h5py = require("h5py", "hdf5", f"reading {path}")
     with h5py.File(path, "r") as store:
@@ -100,9 +100,16 @@ def read_hdf5(path: Path, part: str) -> pd.DataFrame:
         kind = spell(about.get("kind", ""))
         if kind.startswith("datetime64"):
             index = pd.DatetimeIndex(index.view(kind if "[" in kind else "datetime64[ns]"))
-            zone = spell(about.get("tz", "N."))
+            zone = about.get("tz", "N.")
+            zone = zone.decode("latin-1") if isinstance(zone, bytes) else str(zone)
             if zone != "N.":  # a pickled None; any other pickle is a zone that cannot be read
-                index = index.tz_localize("UTC").tz_convert("UTC" if zone.endswith(".") else zone)
+                pickled = zone.endswith(".")
+                index = index.tz_localize("UTC").tz_convert("UTC" if pickled else zone)
+                if pickled and not options.timezone:
+                    options.notes.append(
+                        f"{path}: its time zone is a pickle, which is not read, so times are in "
+                        f"UTC; {option('timezone')} sets the local one"
+                    )
     return frame.set_axis(index)
 
 

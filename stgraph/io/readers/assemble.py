@@ -28,7 +28,12 @@ def _combine(keys: np.ndarray, values: np.ndarray, how: str) -> tuple[np.ndarray
 
 
 def _without_duplicates(
-    keys: np.ndarray, values: np.ndarray, table: Table, describe: Describe, options: Options
+    keys: np.ndarray,
+    values: np.ndarray,
+    table: Table,
+    layout: Layout,
+    describe: Describe,
+    options: Options,
 ) -> tuple[np.ndarray, np.ndarray]:
     repeated = pd.Index(keys).duplicated(keep=False)
     if not repeated.any():
@@ -40,11 +45,18 @@ def _without_duplicates(
         clashes = np.argwhere((cells != first) & ~np.isnan(cells))
         if len(clashes):
             row, column = clashes[0]
+            causes = _other_causes(table, layout, keys, rows[again == again[row]])
             raise InputError(
                 f"{table.place(rows[row])}: {describe(rows[row], column)} has two readings, "
                 f"{first[row, column]:.15g} and {cells[row, column]:.15g}; combine them with "
-                f"{option('duplicates', 'mean')}{_other_causes(table, rows[again == again[row]])}"
+                f"{option('duplicates', 'mean')} or 'sum'{causes}"
             )
+        advice = f"if each is an event of its own, give {option('duplicates', 'sum')}"
+        if options.resample is not None and options.aggregate == "sum":
+            raise InputError(
+                f"{table.place(rows[-1])} repeats an earlier row; {advice}, or else 'first'"
+            )
+        options.notes.append(f"{len(rows):,} rows repeat one another, and count once; {advice}")
     elif how == "mean":  # a row that two overlapping files share must not count twice
         distinct = ~pd.DataFrame(cells).assign(key=again).duplicated().to_numpy()
         again, cells = again[distinct], cells[distinct]
@@ -54,9 +66,15 @@ def _without_duplicates(
     return np.concatenate([keys[~repeated], again]), np.concatenate([values[~repeated], cells])
 
 
-def _other_causes(table: Table, rows: np.ndarray) -> str:
+def _other_causes(table: Table, layout: Layout, keys: np.ndarray, rows: np.ndarray) -> str:
     if len(set(table.file_of_row[rows])) > 1:
         return f", or, if each file is one sensor, give {option('id_column', 'file')}"
+    for name in [name for name in table.columns if name not in layout.time][:20]:
+        codes, labels = pd.factorize(table.frame[name])
+        few = 2 * len(labels) <= len(keys) and codes.min() >= 0
+        if few and not pd.MultiIndex.from_arrays([keys, codes]).has_duplicates:
+            ids = option("id_column", [*layout.id_columns, name])
+            return f", or, if {quoted(name)} tells sensors apart, give {ids}"
     return (
         f", tell the rows apart with {option('id_column')}, or, if clocks went back then, "
         f"give {option('timezone')}"
@@ -152,7 +170,7 @@ def assemble(table: Table, layout: Layout, options: Options) -> SensorData:
     grid = _scatter(starts, stamp_of_row, series, values, size)
     if grid is None:
         keys = stamp_of_row * np.int64(width) + series
-        keys, values = _without_duplicates(keys, values, table, describe, options)
+        keys, values = _without_duplicates(keys, values, table, layout, describe, options)
         cells = starts[keys // width] + keys % width
         if options.resample is not None:
             order = np.argsort(keys)  # `first` and `last` go by time
@@ -164,6 +182,9 @@ def assemble(table: Table, layout: Layout, options: Options) -> SensorData:
         _refuse_respelled_ids(grid, ids, table)
     if np.isnan(grid[-1]).all() and np.isnan(grid).all():
         raise InputError(f"{table.name}: every reading is missing")
+    if options.fill is not None:
+        gaps = np.isnan(grid)
+        grid[gaps & ~np.logical_and.accumulate(gaps)] = options.fill
     times = axis.times
     if isinstance(times, pd.DatetimeIndex) and not times.nanosecond.any():
         times = times.as_unit("us")  # the same for every format

@@ -1,5 +1,6 @@
 """From the stamps that occur to a regular time axis."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from stgraph.errors import InputError
 from stgraph.io.readers import limits
 from stgraph.io.readers.options import Options, option
 
+_HOUR = pd.Timedelta(hours=1)
 _UNITS = {"D": DAY, **{unit: pd.Timedelta(1, unit) for unit in ("h", "min", "s", "ms", "us", "ns")}}
 _ROUND_STEPS = (
     "1s",
@@ -111,7 +113,10 @@ def _infer_freq(stamps: pd.Index) -> str | int:
         return "D" if stamps[0] == stamps[0].normalize() else "h"
     wall = stamps.tz_localize(None)
     step = _common_step(wall)
-    if not step or step % DAY:
+    if len(stamps) == 2 and _HOUR < step < DAY and not step % _HOUR:
+        # One gap is little evidence, so the step must also divide the day from midnight on.
+        alias = f"{math.gcd(_common_step(stamps) // _HOUR, wall[0].hour)}h"
+    elif not step or step % DAY:
         alias = _spell_step(_common_step(stamps))
     elif monthly := _monthly_freq(wall):
         alias = monthly
@@ -189,6 +194,17 @@ def _binned(stamps: pd.Index, freq: str | int) -> Axis:
     return Axis(sizes.index, freq, np.repeat(np.arange(len(sizes)), sizes))
 
 
+def _note_partial_bins(axis: Axis, options: Options) -> None:
+    """A sum over part of a day looks like a slump, and a forecast would start from it."""
+    sizes = np.bincount(axis.positions)
+    for end in (0, -1) if len(sizes) > 2 else ():
+        if sizes[end] < 0.9 * sizes[1:-1].min():
+            options.notes.append(
+                f"the sum at {axis.times[end]} covers only part of its step ({sizes[end]:,} times, "
+                f"against {int(np.median(sizes[1:-1])):,} usually); if so, remove those rows"
+            )
+
+
 def _check_usual_gap(
     stamps: pd.Index, freq: str | int, rows: np.ndarray, series: np.ndarray, name: str
 ) -> None:
@@ -232,7 +248,7 @@ def make_axis(
         if freq == "W-SUN" and options.resample is None:
             freq = f"W-{stamps[0].day_name()[:3].upper()}"
     steps = _count_steps(stamps, freq)
-    if given is None and len(rows) < 0.75 * steps * (int(series.max()) + 1):
+    if given is None and len(stamps) > 2 and len(rows) < 0.75 * steps * (int(series.max()) + 1):
         _check_usual_gap(stamps, freq, rows, series, name)
         if len(stamps) < _LEAST_FILL * steps:
             at = int(np.argmax(stamps[1:] - stamps[:-1]))
@@ -244,7 +260,10 @@ def make_axis(
     span = f"{name}, from {stamps[0]} to {stamps[-1]} by {freq}"
     limits.check_size(steps, limits.MAX_STEPS, span, "steps")
     if options.resample is not None:
-        return _binned(stamps, freq)
+        axis = _binned(stamps, freq)
+        if options.aggregate == "sum":
+            _note_partial_bins(axis, options)
+        return axis
     times = regular_times(stamps[0], stamps[-1], freq)
     positions = times.get_indexer(stamps)
     if positions.min() < 0:

@@ -15,6 +15,7 @@ _NO_VALUE = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "-", "--", 
 NO_VALUE = frozenset(
     ("NaN", *_NO_VALUE, *map(str.upper, _NO_VALUE), *map(str.capitalize, _NO_VALUE))
 )
+_SIGNS = "$€£¥₹%"
 _SPACES = " '’\u00a0\u202f\u2009"
 
 
@@ -40,11 +41,22 @@ def _says_nothing(labels: pa.Array, missing: Sequence[str] = ()) -> np.ndarray:
     return pc.is_in(pc.utf8_lower(labels), words).to_numpy(zero_copy_only=False)
 
 
+def _figures(labels: pd.Index) -> pa.Array:
+    """The labels, less a currency or percent sign that they all have."""
+    text = _strings(labels)
+    if _matches(text[:20], f"[{_SIGNS}]").any():
+        blank = _says_nothing(text)
+        for sign in _SIGNS:
+            if (_matches(text, f"[{sign}]") | blank).all():
+                return pc.replace_substring_regex(text, rf"^(-?)[{sign}]\pZ*|\pZ*[{sign}]$", r"\1")
+    return text
+
+
 def number_share(column: pd.Series, loosely: bool = False) -> float:
     """The share of distinct cells that are numbers, or, `loosely`, start like one (`12 mph`)."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return float(column.dtype.kind in "fiub")
-    labels = _strings(column.cat.categories)
+    labels = _figures(column.cat.categories)
     pattern = r"^[^\pL\d]{0,3}\d" if loosely else "|".join(_NUMBER.values())
     fits = _matches(labels, pattern)[~_says_nothing(labels)]
     return float(fits.mean()) if len(fits) else 1.0
@@ -62,7 +74,7 @@ def _parse_text(
 ) -> list[np.ndarray]:
     """Text columns as numbers. All of them together decide between decimal point and comma."""
     texts = [table.frame[name].array for name in columns]
-    labels = pa.concat_arrays([_strings(text.categories) for text in texts])
+    labels = pa.concat_arrays([_figures(text.categories) for text in texts])
     ends = np.cumsum([len(text.categories) for text in texts])
 
     def spread(per_label: np.ndarray, blank: float) -> list[np.ndarray]:

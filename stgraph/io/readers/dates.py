@@ -39,7 +39,8 @@ _FORMATS = {
     r"\d+-\d+-\d{4}": ("%d-%m-%Y", "%m-%d-%Y"),
     r"\d+-\d+-\d\d": ("%d-%m-%y", "%m-%d-%y", "%y-%m-%d"),
     r"\d+-\d{4}": ("%m-%Y",),
-    r"\d{4}-W\d\d-\d": ("%G-W%V-%u",),
+    r"\d{4}-W\d\d?-\d": ("%G-W%V-%u",),
+    r"\d{4}-D\d+": ("%Y-D%j",),
     r"\d{8}": ("%Y%m%d",),
     r".*[A-Za-z].*": (
         *("%d-%b-%Y", "%b-%d-%Y", "%Y-%b-%d", "%d-%b-%y", "%b-%d-%y"),
@@ -47,6 +48,7 @@ _FORMATS = {
     ),
 }
 _PACKED = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_PARTS = {"d": "day", "m": "month", "b": "month", "y": "year", "Y": "year"}
 _EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 Refuse = Callable[[np.ndarray, str], InputError]
@@ -59,6 +61,14 @@ class Stamps:
     codes: np.ndarray
     index: pd.Index
     offsets: pd.TimedeltaIndex | None = None
+
+
+def _parse(text: pd.Index, form: str) -> pd.DatetimeIndex:
+    """NaT where `form` does not fit. Years of two digits run from 1950 to 2049."""
+    dates = pd.to_datetime(text, format=form, errors="coerce", utc="%z" in form)
+    if "%y" in form:
+        return dates.where(~(dates.year >= 2050), dates - pd.DateOffset(years=100))
+    return dates
 
 
 def _from_numbers(numbers: np.ndarray, column: str, refuse: Refuse, options: Options) -> pd.Index:
@@ -77,11 +87,13 @@ def _from_numbers(numbers: np.ndarray, column: str, refuse: Refuse, options: Opt
     if not is_step:
         if not broken.any() and (form := _PACKED.get(len(str(int(low))))):
             text = pd.Index(numbers.astype(np.int64)).astype(str)
-            packed = pd.to_datetime(text, format=form, errors="coerce")
+            if form == "%Y%m" and "week" in names.key(column):
+                text, form = text + "-1", "%G%V-%u"
+            packed = _parse(text, form)
             dated = (packed.year >= 1800) & (packed.year <= 2100)
             if dated.all():
                 return packed
-            if len(form) == 6 and dated.mean() > 0.9:
+            if len(form) in (6, 7) and dated.mean() > 0.9:
                 raise refuse(~dated, "is not a date")
         for unit, per_second in _EPOCH_UNITS.items():
             if low >= 3e8 * per_second and high < 4e9 * per_second:
@@ -123,7 +135,7 @@ def _readings_of(days: pd.Index, date_format: str | None) -> dict[str, pd.Dateti
     """The dates under each format that might apply, NaT where it does not."""
     if date_format:
         date_format = re.split(r"[\sT,_]*%[HI]", date_format)[0]  # the clock is read apart
-        return {date_format: pd.to_datetime(days, format=date_format, errors="coerce")}
+        return {date_format: _parse(days, date_format)}
     dotted = days.str.fullmatch(r"\d\d?\.\d\d?\.\d+").all()
     days = days.str.replace(_WEEKDAY, "", regex=True).str.replace(_MONTH, r"\1", regex=True)
     days = days.str.replace(r"(\d)(st|nd|rd|th)\b", r"\1", regex=True)
@@ -132,10 +144,10 @@ def _readings_of(days: pd.Index, date_format: str | None) -> dict[str, pd.Dateti
         days = days.str.replace(
             rf"^(\d+)-?[Qq]{quarter + 1}$", rf"\1-{3 * quarter + 1}", regex=True
         )
-    days = days.str.replace(r"^(\d{4})-?W(\d\d)$", r"\1-W\2-1", regex=True)
+    days = days.str.replace(r"^(\d{4})-?W(\d\d?)$", r"\1-W\2-1", regex=True)
     shape = max(_FORMATS, key=lambda shape: days.str.fullmatch(shape).sum())
     forms = _FORMATS[shape][: 1 if dotted else None]  # nobody writes month.day.year
-    return {form: pd.to_datetime(days, format=form, errors="coerce") for form in forms}
+    return {form: _parse(days, form) for form in forms}
 
 
 def _from_text(
@@ -151,19 +163,22 @@ def _from_text(
         raise refuse((days == "")[codes], "has no date; add one, or a column of dates")
     readings = _readings_of(days, options.date_format)
     valid = {form: dates[codes] + clock for form, dates in readings.items() if not dates.hasnans}
+    mark = re.sub(r"\w", "", days[0])[:1] or "-"
     if not valid:
         closest = min(readings.values(), key=lambda dates: dates.isna().sum())
-        advice = f"; if it is, give its format, such as {option('date_format', '%d/%m/%Y')}"
+        likely = f"%b{mark}%y" if re.fullmatch(r"[A-Za-z]{3}\W\d\d", days[0]) else "%d/%m/%Y"
+        advice = f"; if it is, give its format, such as {option('date_format', likely)}"
         raise refuse(closest.isna()[codes], "is not a date in the column's format" + advice)
     first, *others = valid.values()
     if not all(first.equals(other) for other in others):
         regular = [form for form, stamps in valid.items() if is_regular(stamps)]
         if len(regular) != 1:
             differs = np.any([first != other for other in others], axis=0)
+            one, other = (form.replace("-", mark) for form in list(regular or valid)[:2])
             raise refuse(
                 differs,
-                "could be day first or month first; give the format, such as "
-                f"{option('date_format', '%d/%m/%Y')} or '%m/%d/%Y'",
+                f"could be {_PARTS[one[1]]} first or {_PARTS[other[1]]} first; give the format, "
+                f"such as {option('date_format', one)} or {other!r}",
             )
         options.notes.append(f"dates are read as {regular[0]}, the only order that is regular")
         first = valid[regular[0]]
@@ -185,6 +200,8 @@ def _joined(table: Table, columns: list[str]) -> tuple[np.ndarray, pd.Index]:
         clock = clock.str.zfill(4).str.replace(r"(\d\d)$", r":\1", regex=True) if packed else clock
         clock = clock.str.replace(r"^(\d\d?)$", r"\1:00", regex=True)
         return codes, day.str.replace(r"[ T]00:00:00$", "", regex=True) + " " + clock
+    if len(parts) == 2 and (joint := names.WITHIN_YEAR.get(names.key(columns[1]))):
+        return codes, parts[0] + joint + parts[1].str.replace(r"^\D*0*", "", regex=True)
     defaults = ["", "1", "1", "0", "00", "00"]
     year, month, day, hour, *rest = [part.str.zfill(2) for part in parts] + defaults[len(parts) :]
     return codes, year + "-" + month + "-" + day + " " + hour + ":" + rest[0] + ":" + rest[1]
@@ -236,7 +253,7 @@ def parse_stamps(table: Table, columns: list[str], options: Options) -> Stamps:
     if "%" in form:
         labels = labels.astype(str)
         try:
-            whole = pd.to_datetime(labels, format=form, errors="coerce", utc="%z" in form)
+            whole = _parse(labels, form)
         except ValueError as error:
             raise InputError(f"date_format {form!r} cannot be used: {error}") from None
         if not whole.hasnans and "%z" not in form:

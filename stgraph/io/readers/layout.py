@@ -29,6 +29,7 @@ class Layout:
     values: list[str]
     sensor_of_row: np.ndarray
     ids: list[str]
+    id_columns: list[str]
     attributes: list[str]
 
 
@@ -47,6 +48,21 @@ def _holds_dates(column: pd.Series) -> bool:
     return column.dtype.kind == "M" or any(_DATE.search(str(cell)) for cell in column.iloc[:3])
 
 
+def _times_in_header(table: Table) -> tuple[list[str], str]:
+    """The columns that are named by a date, a year or a month, and what to call those names."""
+    months = [name for name in table.columns if name[:3].lower() in names.MONTHS]
+    if table.find(["year"]) and tuple(name[:3].lower() for name in months) == names.MONTHS:
+        return months, "month"
+    if table.find((*names.TIME, "value")):
+        return [], ""
+    dates = [name for name in table.columns if _DATE.match(name)]
+    years = [name for name in table.columns if re.fullmatch(r"(1[89]|20)\d\d", name)]
+    if len(years) > 1 and not number_share(table.frame.iloc[:, 0], loosely=True):
+        undated = not any(_holds_dates(table.frame[name]) for name in table.columns[:20])
+        dates = dates or years * undated
+    return dates, "time"
+
+
 def prepare(table: Table, options: Options) -> Table:
     """Add the columns `file` and `row` if asked for, and turn dates in the header into rows."""
     frame = table.frame
@@ -56,15 +72,13 @@ def prepare(table: Table, options: Options) -> Table:
         frame = frame.assign(file=as_text(pd.Series(np.array(stems, object)[table.file_of_row])))
     if "row" in options.time_column and table.lookup("row") is None:
         frame = frame.assign(row=np.arange(len(frame)))
-    dates = [name for name in table.columns if _DATE.match(name)]
-    if dates and dates[0] == table.columns[0]:
-        raise InputError(
-            f"{table.name} has no header: its first row starts with {quoted(dates[0])}"
-        )
-    if len(dates) > 1 and not options.time_column and table.find((*names.TIME, "value")) is None:
-        others = [name for name in frame.columns if name not in set(dates)]
-        frame = frame.melt(others, dates, "time", "value", ignore_index=False)
-        frame["time"] = as_text(frame["time"])
+    if _DATE.match(first := table.columns[0]):
+        raise InputError(f"{table.name} has no header: its first row starts with {quoted(first)}")
+    times, kind = _times_in_header(table)
+    if len(times) > 1 and not options.time_column:
+        others = frame.columns.difference(times, sort=False).tolist()
+        frame = frame.melt(others, times, kind, "value", ignore_index=False)
+        frame[kind] = as_text(frame[kind])
         if frame["value"].dtype.kind not in "fiub":
             frame["value"] = as_text(frame["value"])
     return table if frame is table.frame else replace(table, frame=frame)
@@ -89,6 +103,13 @@ def time_columns(table: Table, options: Options) -> list[str]:
     if parts.index(None) > 1 and single in parts and not _holds_dates(table.frame[single]):
         return [part for part in parts[: parts.index(None)] if part]
     dated = [name for name in table.columns[:20] if _holds_dates(table.frame[name])]
+    within = table.find(names.WITHIN_YEAR)
+    if within and single in (within, parts[0]) and not dated:
+        counts = as_text(table.frame[within][:20]).categories.str.fullmatch(r"\D*\d{1,3}").all()
+        if counts and parts[0]:
+            return [parts[0], within]
+        if counts and parts[1] and within == parts[2]:
+            raise table.lacks("year", f"add one, or give {option('time_column', within)}")
     if single and (single in dated or len(dated) != 1 or names.key(single) in ("time", "step")):
         return [single]
     if len(dated) == 1:
@@ -106,6 +127,12 @@ def without_margins(table: Table, time: list[str], options: Options) -> Table:
     wordy = ~when.cat.categories.str.contains(r"\d") if is_text else np.zeros(0, bool)
     if not when.hasnans and not wordy.any():
         return table
+    timed = when.notna().groupby(table.file_of_row).any()
+    if timed.any() and not timed.all():
+        raise InputError(
+            f"{table.files[timed.idxmin()]} has no times in a column {quoted(time[0])}, as "
+            f"{table.files[timed.idxmax()]} has; name only files of readings, with like headers"
+        )
     timeless = np.append(wordy, True)[when.array.codes] if is_text else when.isna().to_numpy()
     if timeless.sum() > 10 * len(table.files):  # not margins, but a column of something else
         return table
@@ -125,6 +152,27 @@ def without_margins(table: Table, time: list[str], options: Options) -> Table:
     return table.keep(kept) if kept.any() else table
 
 
+def _holds_readings(table: Table, name: str, time: list[str], options: Options) -> bool:
+    """Whether a column that is named like an id, as `Boise ID` is, is a wide table's sensor."""
+    column = table.frame[name]
+    if name in map(table.lookup, options.value_column):
+        return True
+    if table.find(names.VALUE) or table.channels or options.value_column or options.resample:
+        return False
+    if number_share(column) < 1 or table.frame.duplicated(time).any():
+        return False
+    text = as_text(column)
+    if len(text.categories) > 1 and text.categories.str.contains("[.,]").any():
+        return True
+    # An id may number the rows, or sensors that took turns. Readings come back to a value.
+    if np.count_nonzero(np.diff(text.codes)) >= 2 * len(text.categories):
+        raise InputError(
+            f"{table.name}: column {quoted(name)} could name the sensors or hold one's readings; "
+            f"give {option('id_column', name)}, or list the sensors with {option('value_column')}"
+        )
+    return False
+
+
 def _id_columns(table: Table, time: list[str], free: list[str], options: Options) -> list[str]:
     if options.id_column:
         return [table.column(name) for name in options.id_column]
@@ -132,6 +180,7 @@ def _id_columns(table: Table, time: list[str], free: list[str], options: Options
     keys = [names.key(name) for name in likely]
     # `Sensor (A)` and `Sensor (B)` are two columns of readings.
     likely = [name for name, key in zip(likely, keys, strict=True) if keys.count(key) == 1]
+    likely = [name for name in likely if not _holds_readings(table, name, time, options)]
     usual = [name for key in names.ID for name in likely if names.key(name) == key]
     if len(likely) > 1 and not usual:
         raise InputError(
@@ -172,11 +221,18 @@ def _wide(table: Table, time: list[str], free: list[str], options: Options) -> L
             if dtypes[name].kind not in "fiub" and not number_share(table.frame[name], loosely=True)
         }
         values = [name for name in free if name not in text]
+        kinds = [name for name in free if name in text and table.frame[name].nunique() > 1]
+        if kinds and len(values) == 1 and options.resample is not None:
+            raise InputError(
+                f"{table.name}: if {quoted(kinds[0])} names the sensors, give "
+                f"{option('id_column', kinds[0])}; to bin all rows as one series, give "
+                f"{option('value_column', values[0])}"
+            )
         if text and values:
             options.notes.append(f"columns without numbers are left out: {listing(sorted(text))}")
     if not values:
         raise table.lacks("column of readings")
-    return Layout(time, values, np.zeros(len(table.frame), np.int8), [], [])
+    return Layout(time, values, np.zeros(len(table.frame), np.int8), [], [], [])
 
 
 def _long_values(table: Table, free: list[str], fixed: list[str], options: Options) -> list[str]:
@@ -250,4 +306,4 @@ def find_layout(table: Table, time: list[str], options: Options) -> Layout:
     attributes = [name for name in free if name in (*inline, *described)]
     if moving := [name for name in inline if name not in fixed]:
         options.notes.append(f"{listing(moving)} changes within a sensor; its first value is used")
-    return Layout(time, values, sensor_of_row, ids, attributes)
+    return Layout(time, values, sensor_of_row, ids, id_columns, attributes)

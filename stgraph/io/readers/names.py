@@ -18,6 +18,9 @@ DATE_AND_CLOCK = (
     *(("datum", "zeit"), ("datum", "uhrzeit"), ("date", "heure"), ("fecha", "hora")),
 )
 DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
+# What may stand beside a year in place of its month, and how the two are then written.
+WITHIN_YEAR = {"dayofyear": "-D", "doy": "-D", "day": "-D", "week": "-W", "quarter": "-Q"}
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 TIME = (
     *STAMP,
     *("time", "date", "datelocal", "localtime", "timeutc", "dateutc", "utc", "datum", "fecha"),

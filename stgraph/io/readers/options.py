@@ -3,6 +3,8 @@
 import codecs
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from math import isfinite
+from numbers import Real
 from typing import Any
 
 from stgraph.errors import InputError
@@ -19,6 +21,7 @@ class Options:
     """The keywords of `read`, which describes them, and the notes that one call gathers."""
 
     missing: tuple[str, ...] = ()
+    fill: float | None = None
     time_column: tuple[str, ...] = ()
     id_column: tuple[str, ...] = ()
     value_column: tuple[str, ...] = ()
@@ -47,6 +50,8 @@ class Options:
             codecs.lookup(self.encoding)
         except LookupError:
             raise InputError(f"encoding {self.encoding!r} is not known") from None
+        if self.fill is not None and not (isinstance(self.fill, Real) and isfinite(self.fill)):
+            raise InputError(f"fill must be a number, such as 0, got {self.fill!r}")
         if self.edge_weight and self.edge_distance:
             raise InputError("give edge_weight or edge_distance, not both")
         if self.start is not None and self.freq is None:

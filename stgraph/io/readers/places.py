@@ -14,6 +14,7 @@ from stgraph.io.readers.options import Options, listing, quoted
 from stgraph.io.readers.sources import Source, load
 from stgraph.io.readers.table import Role, Table, as_text
 
+_HEMISPHERES = (("south", "north"), ("west", "east"))
 _COORDINATES = names.keys(names.LAT, names.LON, names.X, names.Y)
 
 
@@ -31,7 +32,7 @@ def find_coordinates(table: Table) -> dict[str, str]:
 
 
 def _degrees(table: Table, columns: list[str]) -> np.ndarray:
-    points = numbers(table, columns, "any")
+    points = numbers(table, columns, "any").copy()
     lat, lon = points.T
     for name, bad in zip(columns, (np.abs(lat) > 90, (lon < -180) | (lon > 360)), strict=True):
         if bad.any():
@@ -43,7 +44,12 @@ def _degrees(table: Table, columns: list[str]) -> np.ndarray:
                 hint = "are latitude and longitude swapped?" if swapped else "check the row"
             span = "latitude (-90 to 90)" if name == columns[0] else "longitude (-180 to 360)"
             raise table.fault(name, bad, f"is not a {span}; {hint}")
-    return np.column_stack([lat, np.where(lon > 180, lon - 360, lon)])
+    # A header such as `Longitude (°W)` stands for the minus sign.
+    for name, degrees, (minus, plus) in zip(columns, (lat, lon), _HEMISPHERES, strict=True):
+        words = set(names.words(name))
+        if words & {minus, minus[0]} and not words & {plus, plus[0]} and not (degrees < 0).any():
+            degrees *= -1
+    return np.column_stack([lat, lon - 360 * np.sign(lon) * (np.abs(lon) > 180)])
 
 
 def _attribute(table: Table, name: str, options: Options) -> np.ndarray | pd.Series:

@@ -33,6 +33,7 @@ def read(
     sensors: Source = None,
     edges: Source = None,
     missing: Any = (),
+    fill: float | None = None,
     time_column: Names = None,
     id_column: Names = None,
     value_column: Names = None,
@@ -58,6 +59,7 @@ def read(
         sensors: a table of ids with `lat, lon` or `x, y` and any attributes.
         edges: a table `source, target`, with a weight or a distance.
         missing: numbers or words that stand for no reading. Zero is a reading unless listed.
+        fill: the reading that a gap stands for after a series' first one, such as 0 for sales.
         time_column: one column, date and clock, or year, month, day and on. "row" counts rows.
         id_column: one or several columns, joined by `-`. "file" is the file's name.
         value_column: the channels of a long table, target first, or the sensors of a wide one.
@@ -83,6 +85,7 @@ def read(
         raise InputError(f"where must map columns to values, as {{'unit': 'ppm'}}, got {where!r}")
     options = Options(
         missing=as_texts(missing),
+        fill=fill,
         time_column=as_texts(time_column),
         id_column=as_texts(id_column),
         value_column=tuple(dict.fromkeys(as_texts(value_column))),

@@ -142,7 +142,7 @@ def _read_file(path: Path, part: str, role: Role, options: Options) -> list[Tabl
         if suffix in (".nc", ".nc4", ".cdf"):
             return [_from_frame(arrays.read_netcdf(path, options.value_column), file)]
         if suffix in (".h5", ".hdf5", ".hdf"):
-            return [_from_frame(arrays.read_hdf5(path, part), file)]
+            return [_from_frame(arrays.read_hdf5(path, part, options), file)]
         if suffix == ".npz":
             return [_from_frame(arrays.read_npz(path, part), file)]
         if not path.is_file():  # a pipe cannot be mapped
