@@ -106,6 +106,7 @@ def coldstart(
 def impute(
     files: o.Files,
     *,
+    new: A[Texts, _held("A,B", "Series that show only a few points.", callback=split)] = None,
     test: Test = None,
     scoring: Scoring,
     settings: o.Imputing,
@@ -113,4 +114,4 @@ def impute(
     layout: o.Layout,
 ) -> None:
     """Hide some readings, and fill them in."""
-    _run(files, scoring, settings, fitting, layout, lambda _: {"test": test})
+    _run(files, scoring, settings, fitting, layout, lambda _: {"new": new, "test": test})

@@ -148,6 +148,9 @@ class Job:
         if self._report:
             if evaluation is None and not interrupted:
                 evaluation = self._evaluate_for_report()
+                if evaluation is not None and evaluation.model.interrupted_:
+                    warn("the report has no held-out scores: their fit was interrupted")
+                    evaluation, interrupted = None, True
             more = f" and {len(self._names) - 1} more" if len(self._names) > 1 else ""
             contents.update(self._level, evaluation=evaluation, source=self._names[0] + more)
             if leads():

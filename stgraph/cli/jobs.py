@@ -54,6 +54,7 @@ def krige(
 
     outputs, formats = {"out": out, "report": report}, RASTER_SUFFIXES if grid else PLACE_SUFFIXES
     job = Job(files, layout, settings, fitting, outputs, level=level, formats=formats, inputs=[at])
+    _check_placed(job.data.sensors, files.sensors)
     if grid and out:
         _krige_grid(job, out, grid, crs, level=level, first=first, last=last)
         return
@@ -61,6 +62,7 @@ def krige(
     if at:
         text = {k: v for k, v in given(layout).items() if k in ("decimal", "encoding")}
         places = sg.read_places(at, **text)
+        _check_placed(places, at)
         job.model.check_places(job.data, places, rows=rows)
         if geojson:
             lon_lat(places, crs)
@@ -70,6 +72,20 @@ def krige(
         result = job.model.predict(job.data, at=places, level=level, rows=rows)
         job.write({out: result}, places=places, crs=crs)
     job.finish(result=result, at=places)
+
+
+def _check_placed(table: Any, file: str | None) -> None:
+    from stgraph.data.geometry import coordinate_columns
+    from stgraph.io.readers.options import listing
+
+    if coordinate_columns(table):
+        return
+    if file is None:
+        raise InputError(
+            "kriging needs the sensors' positions: give --sensors, with lat,lon or x,y"
+        )
+    columns = listing(table.columns) or "only ids"
+    raise InputError(f"{file}: kriging needs columns named lat,lon or x,y; it has {columns}")
 
 
 def _krige_grid(job: "Job", out: Path, cell: str, crs: str | None, **options: Any) -> None:
@@ -95,14 +111,17 @@ def forecast(
     report: o.Report = None,
     graph_out: A[File, output("FILE", "The learned graph: source,target,probability.")] = None,
     restart_out: A[File, output("FILE", "Each sensor's learned restart weight.")] = None,
+    at: A[Text, output("TIME", "Of the graph and the weights (default: the last row).")] = None,
     settings: o.Forecasting,
     fitting: o.Fitting,
     layout: o.Layout,
 ) -> None:
     """Forecast every sensor past the end of the readings."""
     _needs("--out or --report", out or report, level=level)
+    _needs("--graph-out or --restart-out", graph_out or restart_out, at=at)
 
     from stgraph.cli.job import Job
+    from stgraph.data.rows import row_at
 
     outputs = {"out": out, "graph_out": graph_out, "restart_out": restart_out, "report": report}
     job = Job(files, layout, settings, fitting, outputs, level=level)
@@ -111,12 +130,15 @@ def forecast(
     _needs("a network that learns a graph", "graph" in parts, graph_out=graph_out)
     restarts = {"restart", "identification"} <= parts
     _needs("a network that learns restart weights", restarts, restart_out=restart_out)
+    time = None if at is None else job.data.times[row_at(job.data.times, at, "at")]
     job.fit()
+    if (graph_out or restart_out) and job.model.chosen_ not in (job.model.method, "network"):
+        warn(f"the forecast does not use the network, since {job.model.chosen_} validated better")
     tables = {out: job.model.predict(job.data, level=level)} if out else {}
     if graph_out:
-        tables[graph_out] = job.model.graph(job.data)
+        tables[graph_out] = job.model.graph(job.data, at=time)
     if restart_out:
-        tables[restart_out] = job.model.restart_weights(job.data)
+        tables[restart_out] = job.model.restart_weights(job.data, at=time)
     job.write(tables)
     job.finish(result=tables[out] if out else None)
 
@@ -175,6 +197,8 @@ def impute(
 
     outputs = {"out": out, "references_out": references_out, "report": report}
     job = Job(files, layout, settings, fitting, outputs, level=level)
+    if out and job.data.mask.all():
+        warn("there are no gaps to fill; if a value such as 0 means no reading, give missing=0")
     job.fit()
     tables = {out: job.model.predict(job.data, level=level)} if out else {}
     if references_out:

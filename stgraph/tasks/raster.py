@@ -29,10 +29,10 @@ def why_no_raster(model: "Kriger", data: SensorData, grid: Grid) -> str | None:
     if model.method == "kits-paper":
         return "method kits-paper cannot fill a raster: its estimates depend on the other places"
     if data.edges is not None and model.method in ("default", "edge-mean"):
-        return "grid cells have no edges: leave the edges out, or list the places"
+        return "a raster's cells have no edges: leave the edges out, or list the places"
     for name in model.covariates or ():
         if name not in grid.covariates:
-            return f"grid cells have no {name!r}: leave the covariate out, or list the places"
+            return f"a raster's cells have no {name!r}: leave the covariate out, or list the places"
     return None
 
 

@@ -39,6 +39,7 @@ def test_a_saved_model_repeats_the_fit_s_result(stgraph, job):
         ("forecast --horizon 3", "last-value"),
         ("coldstart --horizon 3 --new S01,S02 --history 0,2", "shifted-mean"),
         ("impute", "linear"),
+        ("impute --new S01,S02 --window 8", "shifted-mean"),
     ],
 )
 def test_evaluate_prints_only_json_on_standard_output(stgraph, job, method):
@@ -55,12 +56,12 @@ def test_the_command_gives_what_python_gives(stgraph):
     )
     data = sg.read("r.csv", sensors="s.csv")
     whole = sg.Kriger(method="idw", verbose=False).fit(data).predict(data, at="p.csv")
-    wanted = whole[whole["time"].between("2024-06-02 03:00", "2024-06-03 00:00")]
+    wanted = whole[whole["time"].between("2024-06-02 03:00", "2024-06-03 23:00")]
     np.testing.assert_allclose(pd.read_csv("a.csv")["estimate"], wanted["estimate"], atol=1e-4)
 
 
 def test_geojson_holds_the_places(stgraph):
-    stgraph(f"{JOBS['krige']} --method idw --last 2024-06-01 --out a.geojson")
+    stgraph(f"{JOBS['krige']} --method idw --last 2024-06-01T00:00 --out a.geojson")
     features = json.loads(Path("a.geojson").read_text())["features"]
     points = [feature["geometry"]["coordinates"] for feature in features]
     assert points == pd.read_csv("p.csv")[["lon", "lat"]].to_numpy().tolist()
@@ -89,6 +90,9 @@ def test_the_learned_graph_and_the_references_are_written(stgraph):
     stgraph(f"{JOBS['forecast']} --steps 2 --graph-out g.csv --restart-out w.csv")
     assert list(pd.read_csv("g.csv")) == ["source", "target", "probability"]
     assert len(pd.read_csv("g.csv")) == 12 * 11 and len(pd.read_csv("w.csv")) == 12
+    stgraph(f"{JOBS['forecast']} --steps 2 --save m.stg --graph-out g.csv --at 2024-06-03T05:00")
+    wanted = sg.load("m.stg").graph(sg.read("r.csv"), at="2024-06-03 05:00")
+    np.testing.assert_allclose(pd.read_csv("g.csv")["probability"], wanted["probability"], 1e-6)
     stgraph(f"{JOBS['coldstart']} --method shifted-mean --origin 2024-06-04 --references-out c.csv")
     references = pd.read_csv("c.csv", parse_dates=["end"])
     assert set(references["sensor"]) == {"S13"} and references["end"].max() <= pd.Timestamp(
@@ -122,6 +126,16 @@ def test_ctrl_c_keeps_the_best_model_and_resume_finishes_the_fit(stgraph, monkey
     stgraph(f"{command} --out a.csv --resume")
     assert Path("a.csv").read_text() == Path("whole.csv").read_text()
     assert not Path("a.csv.checkpoint").exists()
+
+
+def test_ctrl_c_in_the_report_s_fit_leaves_its_scores_out(stgraph, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    stgraph(f"{JOBS['forecast']} --steps 2 --save m.stg")
+    monkeypatch.setattr("stgraph.training.learner.Learner.step", interrupted)
+    ran = stgraph("forecast r.csv --model m.stg --report a.html", status=130)
+    assert "no held-out scores" in ran.err and Path("a.html").exists()
 
 
 def test_only_rank_0_prints_and_writes(stgraph, monkeypatch):

@@ -49,7 +49,9 @@ COLDSTART = "coldstart r.csv --sensors s.csv --horizon 3 --out a.csv"
         (f"{KRIGE} --grid 1m --out a.tif", "--grid 1m"),
         (f"{KRIGE} --grid 2km --out a.tif --covariates elevation", "elevation"),
         (f"{KRIGE} --grid 2km --out a.tif --method kits-paper", "kits-paper"),
-        ("krige r.csv --at p.csv --out a.csv", "sensors"),
+        ("krige r.csv --at p.csv --out a.csv", "--sensors"),
+        (f"{FORECAST} --out a.csv --at 2024-06-02", "--at needs"),
+        (f"{FORECAST} --graph-out g.csv --at 2030-01-01", "--at must"),
         (f"{COLDSTART} --ids S01,S99", "S99"),
         (f"{COLDSTART} --ids S01 --origin 02/06/2024", "--origin"),
         (f"evaluate {KRIGE} --hidden S99", "S99"),
@@ -90,6 +92,8 @@ def test_places_must_match_the_sensors(refused):
     places.rename(columns={"lat": "y", "lon": "x"}).to_csv("plane.csv", index=False)
     refused(f"{KRIGE} --at flat.csv --covariates elevation --out a.csv", "elevation")
     refused(f"{KRIGE} --at plane.csv --out a.csv", "lat")
+    places.rename(columns={"lat": "Breite", "lon": "Länge"}).to_csv("de.csv", index=False)
+    refused(f"{KRIGE} --at de.csv --out a.csv", "de.csv", "lat,lon", "'Breite'")
 
 
 def test_a_raster_cannot_follow_edges(refused):

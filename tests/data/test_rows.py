@@ -23,3 +23,10 @@ def test_a_time_that_is_unclear_or_outside_the_data_is_refused(time):
 def test_an_empty_span_is_refused():
     with pytest.raises(InputError, match="no step"):
         rows_between(HOURS, "2024-01-03", "2024-01-02")
+
+
+def test_a_span_takes_whole_days_and_months():
+    assert rows_between(HOURS, "2024-01-03", "2024-01-03") == slice(24, 48)
+    assert rows_between(HOURS[1:], "2024-01-02", "2024-01-02") == slice(0, 23)
+    assert rows_between(HOURS, last="2024-01") == slice(0, 48)
+    assert row_at(HOURS, "2024-01-03", "origin") == 24
