@@ -9,6 +9,7 @@ from scipy.stats import mannwhitneyu
 import stgraph as sg
 from stgraph.data.simulate import simulate_network
 from stgraph.tasks.forecaster import network
+from stgraph.training import memory
 
 
 def table(values, freq=1, start="2024-01-01", tz=None, channels=("value",)):
@@ -200,7 +201,7 @@ def test_graph_and_restart_weights_follow_the_window(data, model):
     assert not edges.equals(model.graph(data))
     restarts = model.restart_weights(data)
     assert tuple(restarts.sensor) == data.ids and restarts.restart.between(0.1, 0.9).all()
-    with pytest.raises(sg.InputError, match="at must be one of the readings' times"):
+    with pytest.raises(sg.InputError, match="at must be a time from"):
         model.graph(data, at="1999-01-01")
     with pytest.raises(sg.InputError, match="trained no network"):
         forecaster(method="last-value").fit(data).graph(data)
@@ -248,6 +249,23 @@ def test_bad_options_are_named(options, message):
         forecaster(**options).fit(table(noise(30, 2), "h"))
 
 
-def test_too_many_sensors_are_refused_before_training():
+def test_a_model_fitted_in_utc_reads_any_offset():
+    data = table(np.sin(np.arange(240) * np.pi / 12), "h", tz="UTC")
+    model = forecaster(method="historical-average").fit(data)
+    tokyo = dataclasses.replace(data, times=data.times.tz_convert("Asia/Tokyo"))
+    assert list(model.predict(tokyo).estimate) == list(model.predict(data).estimate)
+
+
+def test_hours_that_were_never_read_are_flagged():
+    data = table(noise(24 * 5 + 17, 1), "h")
+    data.values[(data.times.hour < 8) | (data.times.hour > 17)] = np.nan
+    result = forecaster(method="last-value").fit(data).predict(data)
+    assert list(result.flag) == ["", "unsupported", "unsupported"]
+
+
+def test_too_many_sensors_are_refused_before_training(data, monkeypatch):
+    monkeypatch.setattr(memory, "total_bytes", lambda _: 1000)
+    with pytest.raises(sg.InputError, match="6 sensors with a window of 24 needs about"):
+        forecaster().fit(data)
     with pytest.raises(sg.InputError, match="up to 10,000 sensors"):
         forecaster().fit(table(np.zeros((3, 10_001))))

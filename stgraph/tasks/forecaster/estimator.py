@@ -14,6 +14,7 @@ from stgraph.baselines.forecasting import METHODS, ClassicalForecasts
 from stgraph.data.metrics import mae
 from stgraph.data.past import Past, evenly_spread
 from stgraph.data.profile import Profile, moves, periods_of
+from stgraph.data.rows import row_at
 from stgraph.data.scaling import never_negative
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
@@ -24,11 +25,12 @@ from stgraph.tasks.base import Estimator, check_count
 from stgraph.tasks.evaluation import Evaluation, split_row
 from stgraph.tasks.forecaster import recipes
 from stgraph.tasks.forecaster.backtest import Backtest
-from stgraph.tasks.forecaster.layout import Layout, row_at
+from stgraph.tasks.forecaster.layout import Layout
 from stgraph.tasks.forecaster.network import NetworkForecasts, cycles_covered, window_variance
 from stgraph.tasks.forecaster.spread import Spread
 from stgraph.tasks.intervals import check_level
 from stgraph.tasks.results import long_table
+from stgraph.training import memory
 from stgraph.training.run import Run
 
 MOST_STEPS = 2_000  # of the horizon, and of the window
@@ -36,6 +38,10 @@ MOST_SENSORS = 10_000  # for a network, whose graph has an entry for every pair
 
 _LEAST_WINDOWS = 16
 _VALIDATION_CELLS = 2_000_000
+
+
+def _origin(data: SensorData, at: Any) -> int:
+    return len(data.times) - 1 if at is None else row_at(data.times, at, "at")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -67,8 +73,8 @@ class Forecaster(Estimator):
     def predict(self, data: SensorData, *, level: float | None = None) -> pd.DataFrame:
         """`time,sensor,estimate[,lower,upper],flag` for the steps after the last row of `data`.
 
-        `level` is the intervals' coverage in percent. A sensor with no reading in the last window
-        is flagged "unsupported".
+        `level` is the intervals' coverage in percent. The flag "unsupported" marks a sensor with no
+        reading in the last window, and an hour or weekday that never had one in the fit.
         """
         check_level(level)
         past = self._past(data)
@@ -79,8 +85,9 @@ class Forecaster(Estimator):
         if level is not None:
             lower, upper = self._bounds(past, origins, estimate, level)
             bounds = lower[0][:, columns], upper[0][:, columns]
-        flags = {"unsupported": past.age(origins)[:, columns] >= self.window_}
         times = past.times[origins + self._leads]
+        silent = past.age(origins)[:, columns] >= self.window_
+        flags = {"unsupported": silent | self._layout.is_closed(times)[:, None]}
         return long_table(times, data.ids, estimate[0][:, columns], bounds=bounds, flags=flags)
 
     @property
@@ -95,7 +102,7 @@ class Forecaster(Estimator):
         It is the graph of the window that ends at the time `at`, or at the last row.
         """
         past, network = self._past(data), self._trained_network("graph")
-        matrix = network.inspect(network.model.edge_probabilities, past, row_at(data, at))
+        matrix = network.inspect(network.model.edge_probabilities, past, _origin(data, at))
         target, source = np.nonzero(~np.eye(len(matrix), dtype=bool))
         probability, ids = matrix[target, source].clip(0, 1), pd.Index(self._layout.ids)
         edges = pd.DataFrame(
@@ -106,14 +113,10 @@ class Forecaster(Estimator):
     def restart_weights(self, data: SensorData, at: Any = None) -> pd.DataFrame:
         """`sensor,restart`: the weight of each sensor's own pattern against its neighbours'."""
         past, network = self._past(data), self._trained_network("restart", "identification")
-        weights = network.inspect(network.model.restart_weights, past, row_at(data, at))
+        weights = network.inspect(network.model.restart_weights, past, _origin(data, at))
         return pd.DataFrame(
             {"sensor": data.ids, "restart": weights[self._layout.columns(data.ids)]}
         )
-
-    @property
-    def _leads(self) -> np.ndarray:
-        return np.arange(self.horizon if self.single_step else 1, self.horizon + 1)
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -144,7 +147,7 @@ class Forecaster(Estimator):
         if self._network is None:
             raise InputError(f"this fit ({self.chosen_}) trained no network to read that from")
         for part in parts:
-            if part in self.without:
+            if not getattr(self._network.model.config, part):
                 raise InputError(f"this network was fitted without {part}")
         return self._network
 
@@ -196,7 +199,8 @@ class Forecaster(Estimator):
                 'fit them in groups, or pass method="autoregression"'
             )
         self._layout = Layout.of(data, self.covariates)
-        past, leads = Past.of(self._layout.arrange(data), self.horizon), self._leads
+        self._leads = leads = np.arange(self.horizon if self.single_step else 1, self.horizon + 1)
+        past = Past.of(self._layout.arrange(data), self.horizon)
         self._never_negative = never_negative(past.values[..., 0])
         self._constant = ~moves(past.values[..., 0]) & (past.latest_row[-1, :, 0] >= 0)
         rows, origins = self._split(past)
@@ -257,6 +261,12 @@ class Forecaster(Estimator):
             variance = window_variance(early, window, profile)
             recipe = recipes.default(nodes, len(origins), variance, self.steps)
         recipe = recipe.without(self.without)
+        memory.require(
+            recipe.training_bytes(nodes, window),
+            run.device,
+            f"training on {nodes:,} sensors with a window of {window:,}",
+            'fit the sensors in groups, shorten the window, or pass method="autoregression"',
+        )
         network = NetworkForecasts.build(
             recipe.config, window, leads, profile, cycles_covered(early), run.device
         )
@@ -302,6 +312,7 @@ class Forecaster(Estimator):
         classical = self._classical if self.chosen_ in METHODS else None
         return {
             "layout": dataclasses.asdict(self._layout),
+            "leads": self._leads,
             "window": self.window_,
             "never_negative": self._never_negative,
             "constant": self._constant,
@@ -311,7 +322,7 @@ class Forecaster(Estimator):
         }
 
     def _restore(self, state: Tree) -> None:
-        self._layout = Layout(**state["layout"])
+        self._layout, self._leads = Layout(**state["layout"]), state["leads"]
         self.window_, self._never_negative = state["window"], state["never_negative"]
         self._constant, self._spread = state["constant"], Spread.restore(state["spread"])
         self._classical = state["classical"] and ClassicalForecasts.restore(state["classical"])

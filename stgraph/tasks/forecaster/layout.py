@@ -3,20 +3,35 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
 from stgraph.data.sensor_data import SensorData
-from stgraph.data.timeline import step_length
+from stgraph.data.timeline import calendar, step_length
 from stgraph.errors import InputError
 
 
 def _step(freq: str | int) -> object:
     """Equal for any two spellings of a frequency, such as "60min" and "h"."""
     return (step_length(freq) or to_offset(freq)) if isinstance(freq, str) else freq
+
+
+def _zone(times: pd.Index) -> str | None:
+    """A named zone, or UTC. Another fixed offset may hold for one season only."""
+    zone = getattr(times, "tz", None)
+    return "UTC" if str(zone) == "UTC" else getattr(zone, "key", None)
+
+
+def _closed(data: SensorData) -> np.ndarray:
+    """`[day of week, time of day]`: which came at least twice, and never with a reading."""
+    clock = calendar(data.times, data.freq)
+    rows, read = np.zeros((2, clock.days_per_week, clock.slots_per_day), np.int64)
+    slots = clock.day_of_week, clock.time_of_day
+    np.add.at(rows, slots, 1)
+    np.add.at(read, slots, ~np.isnan(data.values[..., 0]).all(1))
+    return (read == 0) & ((rows >= 2) | ((rows.sum(0) >= 2) & (read.sum(0) == 0)))
 
 
 @dataclass(frozen=True)
@@ -27,13 +42,18 @@ class Layout:
     channels: Sequence[str]
     freq: str | int
     zone: str | None
+    closed: np.ndarray
 
     @classmethod
     def of(cls, data: SensorData, covariates: Sequence[str] | None) -> "Layout":
         others = data.channels[1:] if covariates is None else covariates
-        zone = getattr(data.times, "tz", None)
         channels = list(dict.fromkeys([data.channels[0], *others]))
-        return cls(sorted(data.ids), channels, data.freq, getattr(zone, "key", None))
+        return cls(sorted(data.ids), channels, data.freq, _zone(data.times), _closed(data))
+
+    def is_closed(self, times: pd.Index) -> np.ndarray:
+        """Which of `times`, in the model's zone, were never read in the fit, as a shop's nights."""
+        clock = calendar(times, self.freq)
+        return self.closed[clock.day_of_week, clock.time_of_day]
 
     def columns(self, ids: Sequence[str]) -> np.ndarray:
         """The model's column for each of `ids`."""
@@ -64,19 +84,3 @@ class Layout:
         return dataclasses.replace(
             data, values=values, times=times, ids=tuple(self.ids), channels=tuple(self.channels)
         )
-
-
-def row_at(data: SensorData, at: Any) -> int:
-    """The row of the time `at`, or the last. A stamp with no zone is in the data's."""
-    if at is None:
-        return len(data.times) - 1
-    try:
-        stamp = pd.Timestamp(at) if isinstance(data.freq, str) else int(at)
-        if isinstance(stamp, pd.Timestamp) and stamp.tz is None:
-            stamp = stamp.tz_localize(data.times.tz)
-        return int(data.times.get_loc(stamp))
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"at must be one of the readings' times, {data.times[0]} to {data.times[-1]} "
-            f"in steps of {data.freq}; not {at!r}"
-        ) from error

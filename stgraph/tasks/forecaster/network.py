@@ -17,7 +17,6 @@ from stgraph.models.tpgcn import TPGCN, TPGCNConfig, Windows
 from stgraph.tasks.forecaster.recipes import Recipe, affordable_batch
 from stgraph.tasks.forecaster.windows import WindowSource, context_features
 from stgraph.training.loop import History, train
-from stgraph.training.precision import fast_bfloat16
 from stgraph.training.run import Run, full_precision, rank
 
 _NODES_PER_PASS = 4096
@@ -98,17 +97,13 @@ class NetworkForecasts:
         """Train on forecasts from `origins`. `held_out` is the profile's, on `past`."""
         source = self._source(past, origins, held_out)
         if self.model.edge_prior is not None:
-            residual = (
-                self.profile.target.transform(past.values[..., 0]) - held_out[: len(past), :, 0]
-            )
-            self.model.start_graph_from(
-                correlation_logits(torch.from_numpy(residual).to(run.device))
-            )
+            scores = self.profile.target.transform(past.values[..., 0])
+            residual = torch.from_numpy(scores - held_out[: len(past), :, 0])
+            self.model.start_graph_from(correlation_logits(residual.to(run.device)))
         # Weighting by scale makes the loss the error in the data's units, which is what is scored.
         scale = self.profile.target.scale
         weight = torch.tensor(scale / scale.mean(), dtype=torch.float32, device=run.device)[:, None]
         start = run.rng(rank()).random()
-        half = fast_bfloat16(run.device)
 
         def batches(step: int, _: np.random.Generator) -> tuple[Windows, Tensor, bool]:
             # Neighbouring windows nearly repeat each other: golden-ratio steps keep them far apart.
@@ -120,9 +115,8 @@ class NetworkForecasts:
             windows, truth, sampled = batch
             if model.graph is not None:
                 model.graph.train(sampled)
-            with torch.autocast(run.device.type, torch.bfloat16, enabled=half):
-                estimate = model(*windows)
-            return ((estimate - truth.nan_to_num()).abs() * (weight * ~truth.isnan())).mean()
+            error = (model(*windows) - truth.nan_to_num()).abs()
+            return (error * (weight * ~truth.isnan())).mean()
 
         return train(self.model, batches, loss, validate, recipe.schedule, run)
 

@@ -42,6 +42,15 @@ class Recipe:
     batch: int
     sample_every: int = 1
 
+    def training_bytes(self, nodes: int, window: int) -> int:
+        """Roughly, the memory of a training step."""
+        c = self.config
+        steps = 1 if c.fold_time else max(window, 1 + 6 * c.dilation_growth ** (c.layers - 1))
+        states = self.batch * nodes * (steps * c.channels * c.layers * 10 + 4 * c.head)
+        # A free logit comes with its gradient, two moments, the best copy and temporaries.
+        edges = nodes**2 * (4 * self.batch + 8 * c.edge_prior) * c.graph
+        return 4 * (states + edges)
+
     def without(self, parts: Collection[str]) -> "Recipe":
         """The same, with these of `PARTS` switched off."""
         changes: dict[str, Any] = {
@@ -66,7 +75,9 @@ def paper(nodes: int, examples: int, single_step: bool, steps: int | None) -> Re
     batch = affordable_batch(min(64, examples), nodes)
     epoch = math.ceil(examples / batch)
     steps = _PAPER_EPOCHS * epoch if steps is None else steps
-    schedule = Schedule(steps=steps, final_rate=1.0, rounds=max(1, math.ceil(steps / epoch)))
+    schedule = Schedule(
+        steps=steps, final_rate=1.0, bfloat16=True, rounds=max(1, math.ceil(steps / epoch))
+    )
     return Recipe(config, schedule, batch)
 
 
@@ -103,6 +114,7 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Re
         warmup=0.02,
         weight_decay=0.1,
         rounds=max(1, min(10, steps // 20)),
+        bfloat16=True,
         optimizer=Muon,
     )
     return Recipe(config, schedule, batch, sample_every=4)
