@@ -265,6 +265,7 @@ def test_years_or_months_in_the_header(file):
     assert (data.ids, list(data.times)) == (("A", "B"), [2019, 2020, 2021])
     assert data.values[..., 0].tolist() == [[1, 4], [2, 5], [3, 6]]
     assert read(file("Stand,2019,2020 / 1.6.2024,1,2")).ids == ("2019", "2020")
+    assert len(read(file("Stand,Junction 10,Junction 11 / 1.6.2024,1,2")).ids) == 2
     months = pd.date_range("2019", periods=12, freq="MS").strftime("%b")
     table = pd.DataFrame(np.arange(24).reshape(2, 12), pd.Index([2019, 2020], name="Year"), months)
     data = read(table)
@@ -294,3 +295,23 @@ def test_a_folder_that_also_holds_the_sensors(file, refused, tmp_path):
     file("step,A / 0,1 / 1,2")
     file("sensor,lat,lon / A,1,2", "sites.csv")
     refused(tmp_path, "sites.csv has no times", "only files of readings")
+
+
+@pytest.mark.parametrize("periods", ["Jan 2024,Feb 2024", "2024-Q1,2024-Q2", "2023,2024"])
+def test_a_pivot_table_loses_its_totals(file, periods):
+    data = read(file(f"SKU,{periods},Total / 7,1,2,3 / 8,4,5,9 / Grand Total,5,7,12"))
+    assert (data.ids, data.sensors, len(data.notes)) == (("7", "8"), None, 2)
+    assert data.values[..., 0].tolist() == [[1, 4], [2, 5]]
+
+
+def test_row_numbers_are_no_readings(file):
+    assert read(file("No,step,A / 1,0,5 / 2,1,4 / 3,2,7")).ids == ("A",)
+    assert read(file("#,step,site,pm / 1,0,A,5 / 2,0,B,4 / 3,1,A,7")).channels == ("pm",)
+    assert read(file("NO,step,NO2 / 9,0,5 / 2,1,4 / 3,2,7")).ids == ("NO", "NO2")
+
+
+def test_times_that_drift_in_a_workbook(tmp_path):
+    pytest.importorskip("openpyxl")
+    drifted = WIDE.set_axis(TIMES - pd.to_timedelta([0, 5, 10], "ms"))
+    drifted.to_excel(tmp_path / "a.xlsx")
+    assert_is_example(read(tmp_path / "a.xlsx"))

@@ -237,3 +237,10 @@ def test_a_sum_over_part_of_a_step_is_noted(series):
     assert read(series(hours[:72]), resample="1D", aggregate="sum").notes == ()
     (note,) = read(series(hours), resample="1D", aggregate="sum").notes
     assert "2024-01-04" in note and "3 times" in note
+
+
+def test_parts_of_a_date_under_other_names(series, refused):
+    path = series(["2023\t11", "2023\t12", "2024\t1"], "Year\tMo")
+    refused(path, "two readings", "time_column=")
+    path = series(["2023\t11", "2023\t12", "2024\t1"], "Jahr\tMonat")
+    assert read(path, time_column=["Jahr", "Monat"]).freq == "MS"

@@ -7,12 +7,11 @@ import pandas as pd
 
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
-from stgraph.io.readers import limits
+from stgraph.io.readers import limits, names
 from stgraph.io.readers.axis import make_axis, parse_freq
 from stgraph.io.readers.cells import identifiers, numbers
 from stgraph.io.readers.dates import Stamps, parse_stamps
 from stgraph.io.readers.layout import Layout
-from stgraph.io.readers.names import look
 from stgraph.io.readers.options import Options, option, quoted
 from stgraph.io.readers.table import Table, blocks
 from stgraph.io.readers.zones import localize
@@ -69,6 +68,11 @@ def _without_duplicates(
 def _other_causes(table: Table, layout: Layout, keys: np.ndarray, rows: np.ndarray) -> str:
     if len(set(table.file_of_row[rows])) > 1:
         return f", or, if each file is one sensor, give {option('id_column', 'file')}"
+    if names.key(layout.time[-1]) in names.WITHIN_YEAR.keys() | {"year", "month"}:
+        return (
+            f", list all the columns of the time with {option('time_column')}, "
+            f"or those of the id with {option('id_column')}"
+        )
     for name in [name for name in table.columns if name not in layout.time][:20]:
         codes, labels = pd.factorize(table.frame[name])
         few = 2 * len(labels) <= len(keys) and codes.min() >= 0
@@ -134,7 +138,7 @@ def _refuse_respelled_ids(grid: np.ndarray, ids: list[str], table: Table) -> Non
     """Ids that look alike and never report at the same time are one sensor, typed two ways."""
     seen: dict[str, int] = {}
     for column, name in enumerate(ids):
-        twin = seen.setdefault(look(name), column)
+        twin = seen.setdefault(names.look(name), column)
         if twin != column and np.isnan(grid[:, twin] + grid[:, column]).all():
             raise InputError(
                 f"{table.name}: {ids[twin]!a} and {name!a} look like one sensor spelled two ways; "

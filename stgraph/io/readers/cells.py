@@ -41,11 +41,11 @@ def _says_nothing(labels: pa.Array, missing: Sequence[str] = ()) -> np.ndarray:
     return pc.is_in(pc.utf8_lower(labels), words).to_numpy(zero_copy_only=False)
 
 
-def _figures(labels: pd.Index) -> pa.Array:
+def _figures(labels: pd.Index, missing: Sequence[str] = ()) -> pa.Array:
     """The labels, less a currency or percent sign that they all have."""
     text = _strings(labels)
     if _matches(text[:20], f"[{_SIGNS}]").any():
-        blank = _says_nothing(text)
+        blank = _says_nothing(text, missing)
         for sign in _SIGNS:
             if (_matches(text, f"[{sign}]") | blank).all():
                 return pc.replace_substring_regex(text, rf"^(-?)[{sign}]\pZ*|\pZ*[{sign}]$", r"\1")
@@ -74,7 +74,7 @@ def _parse_text(
 ) -> list[np.ndarray]:
     """Text columns as numbers. All of them together decide between decimal point and comma."""
     texts = [table.frame[name].array for name in columns]
-    labels = pa.concat_arrays([_figures(text.categories) for text in texts])
+    labels = pa.concat_arrays([_figures(text.categories, missing or ()) for text in texts])
     ends = np.cumsum([len(text.categories) for text in texts])
 
     def spread(per_label: np.ndarray, blank: float) -> list[np.ndarray]:

@@ -194,7 +194,7 @@ def _joined(table: Table, columns: list[str]) -> tuple[np.ndarray, pd.Index]:
     rows = np.empty(codes.max() + 1, np.intp)
     rows[codes] = np.arange(len(codes))
     parts = [text.categories[text.codes[rows]] for text in texts]
-    if len(parts) == 2 and names.key(columns[0]) != "year":
+    if len(parts) == 2 and not parts[0].str.fullmatch(r"\d{4}").all():
         day, clock = parts
         packed = clock.str.fullmatch(r"\d{1,4}").all() and clock.str.len().max() > 2
         clock = clock.str.zfill(4).str.replace(r"(\d\d)$", r":\1", regex=True) if packed else clock

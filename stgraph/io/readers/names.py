@@ -19,7 +19,14 @@ DATE_AND_CLOCK = (
 )
 DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
 # What may stand beside a year in place of its month, and how the two are then written.
-WITHIN_YEAR = {"dayofyear": "-D", "doy": "-D", "day": "-D", "week": "-W", "quarter": "-Q"}
+WITHIN_YEAR = {
+    "dayofyear": "-D",
+    "doy": "-D",
+    "day": "-D",
+    "week": "-W",
+    "wk": "-W",
+    "quarter": "-Q",
+}
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 TIME = (
     *STAMP,
@@ -30,7 +37,9 @@ TIME = (
 CALENDAR = frozenset(
     (*DATE_PARTS, "date", "time", "week", "quarter", "weekday", "dayofweek", "dayofyear")
 )
-TOTAL = ("total", "totals", "grandtotal", "sum", "mean", "average")
+INDEX = ("", "Unnamed: 0")  # as pandas writes its index, and reads it back
+ROW_NUMBER = ("", "no", "nr", "n", "row", "index", "record")
+TOTAL = ("total", "totals", "grandtotal", "sum", "mean", "average", "annual")
 _THINGS = ("sensor", "station", "site", "location", "series", "node", "place", "detector", "device")
 ID = (
     "uniqueid",

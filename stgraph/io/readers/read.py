@@ -12,17 +12,12 @@ from stgraph.errors import InputError
 from stgraph.io.readers.assemble import assemble
 from stgraph.io.readers.cells import filter_rows
 from stgraph.io.readers.edges import load_edges
-from stgraph.io.readers.layout import (
-    find_layout,
-    prepare,
-    readings_role,
-    time_columns,
-    without_margins,
-)
+from stgraph.io.readers.layout import find_layout, readings_role
 from stgraph.io.readers.names import loose_id
 from stgraph.io.readers.options import Options, as_texts, listing, quoted
 from stgraph.io.readers.places import check_positions, inline_sensors, open_places, places_by_id
 from stgraph.io.readers.sources import Source, load
+from stgraph.io.readers.time_layout import prepare, time_columns, without_margins
 
 Names = str | Sequence[str] | None
 

@@ -2,7 +2,7 @@
 
 import warnings
 import zipfile
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import IO, Any
 
@@ -24,6 +24,8 @@ def _shown(cell: Any) -> str:
         return str(value).zfill(len(cell.number_format))  # the id 007 is stored as 7
     if isinstance(value, timedelta):
         return "{}:{:02}".format(*divmod(round(value.total_seconds() / 60), 60))
+    if isinstance(value, datetime) and value.microsecond and ".0" not in cell.number_format:
+        return str(pd.Timestamp(value).round("s"))  # times that were filled down drift
     return spell(value)
 
 
