@@ -32,7 +32,7 @@ PROTOCOLS = {
 }
 TASKS = ("forecast", "fill")
 SHARES = (0, 20, 40, 60, 80)
-ABLATION_STEPS = 500
+ABLATION_STEPS = 300
 # "shares" is a fit of its own: with no point known, the whole window is the horizon.
 ROWS: dict[str, dict[str, Any]] = {
     "classical": {"method": "reference-mean", "top_k": 10, "restart": 0.1},

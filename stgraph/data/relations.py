@@ -137,12 +137,13 @@ def _most_similar(
     similarity: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, pool: np.ndarray
 ) -> Links:
     """Link each row to the members of `pool` most like it, in bounded memory."""
-    columns, weights = [], []
+    columns, weights, count = [], [], min(NEIGHBOURS, len(pool))
     for chunk in np.array_split(rows, -(-len(rows) * len(pool) // _CHUNK_CELLS)):
         alike = np.where(chunk[:, None] == pool, 0, similarity(chunk))
-        best = np.argsort(-alike, axis=1, kind="stable")[:, :NEIGHBOURS]
+        # Far below float32's resolution, so that it only breaks ties: the first id wins.
+        order = 1e-15 * np.arange(len(pool)) - alike
+        best = np.argpartition(order, count - 1, axis=1)[:, :count]
         alike = np.take_along_axis(alike, best, 1)
         columns.append(pool[best])
-        weights.append(np.exp(8 * (alike - alike[:, :1])) * (alike > 0))
-    column = np.concatenate(columns)
-    return np.repeat(rows, column.shape[1]), column.ravel(), np.concatenate(weights).ravel()
+        weights.append(np.exp(8 * (alike - alike.max(1, keepdims=True))) * (alike > 0))
+    return np.repeat(rows, count), np.concatenate(columns).ravel(), np.concatenate(weights).ravel()

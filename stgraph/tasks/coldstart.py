@@ -110,14 +110,14 @@ class ColdStart(RetrievalEstimator):
         return data, ids, database, database.windows(series, origins, self.context_)
 
     def _database(
-        self, data: SensorData, lenders: Sequence[str], extra: Sequence[str] = ()
+        self, data: SensorData, lenders: Sequence[str], asked: Sequence[str] = ()
     ) -> ForecastDatabase:
         return ForecastDatabase(
             data,
             self.units_,
             self._search(correlation=False),
             lenders,
-            extra,
+            asked,
             context=self.context_,
             horizon=self.horizon,
             period=self.period_,

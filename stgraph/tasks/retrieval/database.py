@@ -66,7 +66,7 @@ class Database:
     Args:
         lenders: The ids whose readings may be borrowed. They form the graph; every other series
             is attached to it alone, so no estimate depends on which others are asked for.
-        extra: Ids without a column in `data` that will be asked for.
+        asked: The only ids that will be targets, if not all. They need no column in `data`.
     """
 
     length: int
@@ -77,11 +77,11 @@ class Database:
         units: Units,
         search: Search,
         lenders: Sequence[str],
-        extra: Sequence[str] = (),
+        asked: Sequence[str] = (),
     ) -> None:
         self.units, self.k, self.rows = units.given(data.values), search.references, len(data.times)
         junctions = _junctions(data)
-        self.ids = pd.Index(sorted({*data.ids, *extra, *junctions}))
+        self.ids = pd.Index(sorted({*data.ids, *asked, *junctions}))
         # A NaN series at index -1 and a NaN step on either side spare `read` any masking.
         values = np.full((len(self.ids) + 1, len(data.channels), self.rows + 2), np.nan)
         values[self.ids.get_indexer(data.ids), :, 1:-1] = data.values.transpose(1, 2, 0)
@@ -98,7 +98,8 @@ class Database:
         self._sizes = torch.from_numpy(np.exp(sizes * self.units.non_negative.T))
         # Twice as many as needed, since some have no readings where a window looks.
         retrieval = RelationalRetrieval(2 * self.k, search.restart, first_order=search.first_order)
-        self.scores, self.candidates = _retrieve(retrieval, links, nodes, self.lends)
+        targets = self.ids.isin(asked or data.ids)
+        self.scores, self.candidates = _retrieve(retrieval, links, nodes, self.lends, targets)
         self._links = _direct_weights(links, nodes, self.candidates)
 
     def positions(self, ids: Sequence[str]) -> Tensor:
@@ -221,15 +222,20 @@ def _junctions(data: SensorData) -> list[str]:
 
 
 def _retrieve(
-    retrieval: RelationalRetrieval, links: sparse.csr_array, nodes: np.ndarray, lends: Tensor
+    retrieval: RelationalRetrieval,
+    links: sparse.csr_array,
+    nodes: np.ndarray,
+    lends: Tensor,
+    targets: np.ndarray,
 ) -> tuple[Tensor, Tensor]:
-    """Scores and positions `[N, M]` of the candidates of every series."""
-    inner, outer = np.flatnonzero(nodes), np.flatnonzero(~nodes)
+    """Scores and positions `[N, M]` of the candidates of the series in `targets`."""
+    inner, outer = np.flatnonzero(nodes), np.flatnonzero(targets & ~nodes)
     within = links[inner][:, inner]
     graph = Graph.from_scipy(within.maximum(within.T).astype(np.float32))
     scores = torch.zeros(len(nodes), retrieval.k)
     index = torch.full(scores.shape, -1)
-    scores[inner], index[inner] = retrieval(graph, torch.arange(len(inner)), lends[inner])
+    seeds = np.flatnonzero(targets[inner])
+    scores[inner[seeds]], index[inner[seeds]] = retrieval(graph, torch.tensor(seeds), lends[inner])
     relations = links[outer][:, inner].tocoo()
     if relations.nnz:
         slot = pd.Series(relations.row).groupby(relations.row).cumcount().to_numpy()

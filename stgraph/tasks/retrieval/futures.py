@@ -27,14 +27,14 @@ class ForecastDatabase(Database):
         units: Units,
         search: Search,
         lenders: Sequence[str],
-        extra: Sequence[str] = (),
+        asked: Sequence[str] = (),
         *,
         context: int,
         horizon: int,
         period: int,
         views: int,
     ) -> None:
-        super().__init__(data, units, search, lenders, extra)
+        super().__init__(data, units, search, lenders, asked)
         self.context, self.horizon, self.period, self.views = context, horizon, period, views
         self.length = context + horizon
         ahead = torch.arange(self.length) - context
@@ -88,8 +88,9 @@ class ForecastLessons:
         database = self._database
         series, row = self._cells.draw(count, rng)
         origin = row - torch.from_numpy(rng.integers(database.horizon, size=count))
-        # Short histories are the hard and the common case.
-        history = torch.from_numpy(rng.random(count) ** 2 * (database.context + 1)).long()
+        # Short histories are the hard and the common case, and a long context would dilute them.
+        share = rng.random(count) ** (2 if database.context >= 8 else 1)
+        history = torch.from_numpy(share * (database.context + 1)).long()
         windows = database.windows(series, origin.clamp(min=database.period), history)
         allowed = self._cells.contain(series, database.steps(windows.start))
         return Windows(series, windows.start, windows.shown, windows.scored & allowed[:, None])
