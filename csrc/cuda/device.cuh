@@ -31,6 +31,11 @@ __device__ __forceinline__ T warp_sum(T value, int width = kWarp) {
   return value;
 }
 
+// How many of the lanes before this one are in a ballot.
+__device__ __forceinline__ int count_lower_lanes(unsigned ballot) {
+  return __popc(ballot & ((1u << threadIdx.x % kWarp) - 1));
+}
+
 // Values that move in one instruction. Check is_aligned first: a view can start anywhere.
 template <class T, int count>
 struct alignas(sizeof(T) * count) Pack {

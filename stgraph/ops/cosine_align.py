@@ -59,6 +59,8 @@ def _check(z: Tensor, observed: Tensor, candidates: Tensor | None) -> None:
     for name, mask in (("observed", observed), ("candidates", candidates)):
         if mask is None:
             continue
+        if not isinstance(mask, Tensor):
+            raise TypeError(f"{name} must be a tensor, got {type(mask).__name__}")
         if mask.dtype != torch.bool:
             raise TypeError(f"{name} must be boolean, got {mask.dtype}")
         sizes = zip(reversed(mask.shape), reversed(shape), strict=False)
@@ -92,8 +94,8 @@ def _forward(
     sizes = _sizes(z)
     units = order = starts = keys = None
     if runs_cuda(z):
-        rows, depth = index.numel(), (z.shape[-1] + 7) // 8 * 8
-        units = z.new_empty(rows * depth, dtype=accumulation_dtype(z.dtype))
+        rows, depth = index.numel(), (z.shape[-1] + 15) // 16 * 16
+        units = z.new_empty(rows * depth + 1024, dtype=accumulation_dtype(z.dtype))
         order = z.new_empty(rows, dtype=torch.int32)
         starts = z.new_empty(5 * sizes["batch"], dtype=torch.int32)
         keys = index.new_empty(2 * rows)
@@ -109,6 +111,7 @@ def _forward(
         starts=starts,
         keys=keys,
         fuse=fuse,
+        allow_tf32=runs_cuda(z) and torch.backends.cuda.matmul.fp32_precision == "tf32",
         **sizes,
     )
     return out, index

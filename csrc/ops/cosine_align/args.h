@@ -11,15 +11,16 @@ struct CosineAlignArgs {
   const bool* candidates;  // [batch, nodes], or null for all
   void* out;               // [batch, nodes] scores; with fuse, [batch, nodes, channels]
   int64_t* index;          // [batch, nodes]
-  void* units;             // scratch: Acc<T> [batch, nodes, channels rounded up to 8]
+  void* units;             // scratch: Acc<T> [batch, nodes, channels rounded up to 16], and 4 kB
   int32_t* order;          // scratch: [batch, nodes]
   int32_t* starts;         // scratch: [batch, 5]
   uint64_t* keys;          // scratch: [2, batch, nodes]
   int64_t batch, nodes, channels;
   bool fuse;
+  bool allow_tf32;  // for CUDA only
   Dtype dtype;
   STG_FIELDS(z, observed, candidates, out, index, units, order, starts, keys, batch, nodes,
-             channels, fuse, dtype)
+             channels, fuse, allow_tf32, dtype)
 };
 STG_KERNEL(cosine_align, CosineAlignArgs)
 

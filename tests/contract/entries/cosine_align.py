@@ -42,6 +42,7 @@ def huge(device):
 INVALID = [
     ({"z": torch.zeros(9)}, ValueError, "z must have 2 or more axes"),
     ({"z": torch.zeros(2, 9, 3, dtype=torch.int64)}, TypeError, "z must be float"),
+    ({"observed": [True] * 9}, TypeError, "observed must be a tensor"),
     ({"observed": torch.ones(9)}, TypeError, "observed must be boolean"),
     ({"observed": torch.ones(8, dtype=torch.bool)}, ValueError, "observed must broadcast"),
     (
