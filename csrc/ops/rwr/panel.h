@@ -8,37 +8,36 @@
 namespace stg::STG_ISA {
 namespace {
 
-template <class T> class Panel {
+template <class T>
+class Panel {
   using Ranked = walk::Ranked<T>;
-  // Sums over rows go block by block, so they do not depend on how threads
-  // share the blocks.
+  // Sums over rows go block by block, so they do not depend on how threads share the blocks.
   static constexpr int32_t kBlock = 256;
 
-public:
-  Panel(const RwrArgs &args, const RowLoops<T> &loops)
-      : args_(args), loops_(loops), width_(loops.width),
+ public:
+  Panel(const RwrArgs& args, const RowLoops<T>& loops)
+      : args_(args),
+        loops_(loops),
+        width_(loops.width),
         places_(args.index ? std::min(args.columns, args.nodes) : 0),
         values_(buffer<T>(4 * args.nodes * width_)),
         sums_(buffer<T>(ceil_div(args.nodes, kBlock) * 2 * width_)),
         flags_(buffer<uint8_t>(args.nodes)),
         best_(buffer<Ranked>(width_ * places_)) {
     if (width_ > 1) prefer_huge_pages(values_.get(), 2 * args.nodes * width_ * sizeof(T));
-    const auto part = [&](int which) {
-      return values_.get() + which * args.nodes * width_;
-    };
+    const auto part = [&](int which) { return values_.get() + which * args.nodes * width_; };
     vectors_ = {{part(0), part(1)}, part(2), part(3), flags_.get()};
   }
 
-  // Solves the queries from `first` on, as many as fit, and writes their part
-  // of the output.
-  void solve(const Region<T> &region, walk::Walker *walkers, int64_t first,
-             const walk::Schedule &schedule, const Context &context) {
+  // Solves the queries from `first` on, as many as fit, and writes their part of the output.
+  void solve(const Region<T>& region, walk::Walker* walkers, int64_t first,
+             const walk::Schedule& schedule, const Context& context) {
     region_ = &region;
     walkers_ = walkers + first;
     first_ = first;
     lanes_ = std::min(width_, args_.queries - first);
     load();
-    const T *const result = iterate(schedule, context);
+    const T* const result = iterate(schedule, context);
     if (args_.gradient)
       store_gradients(result);
     else if (args_.index)
@@ -47,24 +46,20 @@ public:
       store_scores(result);
   }
 
-private:
-  // Calls body(lane, m) for m < count, in an order that suits both sides of a
-  // transposition.
+ private:
+  // Calls body(lane, m) for m < count, in an order that suits both sides of a transposition.
   template <class Body>
   STG_INLINE void for_tiles(int64_t count, Body body) const {
     for (int64_t tile = 0; tile < count; tile += 32) {
       for (int lane = 0; lane < lanes_; ++lane) {
-        for (int64_t m = tile; m < std::min(tile + 32, count); ++m)
-          body(lane, m);
+        for (int64_t m = tile; m < std::min(tile + 32, count); ++m) body(lane, m);
       }
     }
   }
 
   // A row of `seed` or of `onward`, cleared when it is first used.
-  STG_INLINE T *touch(walk::RowFlag flag, int32_t row) {
-    T *const values =
-        (flag == walk::kSeeded ? vectors_.seed : vectors_.onward) +
-        row * width_;
+  STG_INLINE T* touch(walk::RowFlag flag, int32_t row) {
+    T* const values = (flag == walk::kSeeded ? vectors_.seed : vectors_.onward) + row * width_;
     if (!(flags_[row] & flag)) {
       std::fill_n(values, width_, 0);
       flags_[row] |= flag;
@@ -73,20 +68,15 @@ private:
   }
 
   void load() {
-    const Region<T> &region = *region_;
+    const Region<T>& region = *region_;
     std::fill_n(flags_.get(), region.size, 0);
-    for_tiles(args_.gradient && !args_.attached ? 0 : args_.width,
-              [&](int lane, int64_t m) {
-                const walk::Seed<T> seed(args_, first_ + lane, m);
-                if (seed.weight == 0 || !walkers_[lane].valid)
-                  return;
-                const int32_t row = region.row_of[seed.node];
-                if (!args_.gradient)
-                  touch(walk::kSeeded, row)[lane] +=
-                      T(seed.weight / walkers_[lane].total);
-                if (args_.attached)
-                  touch(walk::kLeaky, row)[lane] += seed.weight;
-              });
+    for_tiles(args_.gradient && !args_.attached ? 0 : args_.width, [&](int lane, int64_t m) {
+      const walk::Seed<T> seed(args_, first_ + lane, m);
+      if (seed.weight == 0 || !walkers_[lane].valid) return;
+      const int32_t row = region.row_of[seed.node];
+      if (!args_.gradient) touch(walk::kSeeded, row)[lane] += T(seed.weight / walkers_[lane].total);
+      if (args_.attached) touch(walk::kLeaky, row)[lane] += seed.weight;
+    });
     for_tiles(args_.gradient ? args_.nodes : 0, [&](int lane, int64_t node) {
       touch(walk::kSeeded, region.row_of[node])[lane] =
           walk::adjoint_source<T>(args_, walkers_[lane], first_ + lane, node);
@@ -94,38 +84,32 @@ private:
     loops_.start(args_, region, vectors_);
   }
 
-  const T *iterate(const walk::Schedule &schedule, const Context &context) {
+  const T* iterate(const walk::Schedule& schedule, const Context& context) {
     const auto sweep = args_.gradient ? loops_.adjoint : loops_.forward;
     alignas(kVectorBytes) T gain[RowLoops<T>::kMaxWidth] = {};
     walk::Step step;
     for (step.start(schedule); !step.is_over();) {
-      for (int lane = 0; lane < lanes_; ++lane)
-        gain[lane] = walkers_[lane].gain(args_);
-      const int64_t rows = region_->rows_within(step.number),
-                    blocks = ceil_div(rows, kBlock);
-      const int64_t work =
-          (region_->start[rows] + rows) * ceil_div(width_, kLanes<T>);
-      parallel_for(context, blocks, work < 40000 ? blocks : 1,
-                   [&](int64_t begin, int64_t end, int) {
-                     for (int64_t block = begin; block < end; ++block) {
-                       const int64_t first = block * kBlock,
-                                     last = std::min(first + kBlock, rows);
-                       sweep(*region_, vectors_, step, gain, first, last,
-                             &sums_[2 * block * width_]);
-                     }
-                   });
+      for (int lane = 0; lane < lanes_; ++lane) gain[lane] = walkers_[lane].gain(args_);
+      const int64_t rows = region_->rows_within(step.number), blocks = ceil_div(rows, kBlock);
+      const int64_t work = (region_->start[rows] + rows) * ceil_div(width_, kLanes<T>);
+      parallel_for(
+          context, blocks, work < 40000 ? blocks : 1, [&](int64_t begin, int64_t end, int) {
+            for (int64_t block = begin; block < end; ++block) {
+              const int64_t first = block * kBlock, last = std::min(first + kBlock, rows);
+              sweep(*region_, vectors_, step, gain, first, last, &sums_[2 * block * width_]);
+            }
+          });
       step.advance(args_, !args_.gradient && end_sweep(step, blocks));
     }
     return vectors_.after(step.schedule.steps);
   }
 
   // True if every query has converged.
-  bool end_sweep(const walk::Step &step, int64_t blocks) {
+  bool end_sweep(const walk::Step& step, int64_t blocks) {
     double sums[2 * RowLoops<T>::kMaxWidth];
     std::fill_n(sums, 2 * width_, 0);
     for (int64_t block = 0; block < blocks; ++block) {
-      for (int64_t i = 0; i < 2 * width_; ++i)
-        sums[i] += sums_[2 * block * width_ + i];
+      for (int64_t i = 0; i < 2 * width_; ++i) sums[i] += sums_[2 * block * width_ + i];
     }
     const double *change = sums, *mass = sums + width_;
     bool converged = true;
@@ -133,14 +117,13 @@ private:
       if (step.is_last())
         walkers_[lane].finish(args_, mass[lane]);
       else
-        converged &= walkers_[lane].advance(args_, step.momentum, change[lane],
-                                            mass[lane]);
+        converged &= walkers_[lane].advance(args_, step.momentum, change[lane], mass[lane]);
     }
     return converged;
   }
 
-  void store_scores(const T *result) const {
-    T *const score = static_cast<T *>(args_.score) + first_ * args_.columns;
+  void store_scores(const T* result) const {
+    T* const score = static_cast<T*>(args_.score) + first_ * args_.columns;
     for_tiles(args_.nodes, [&](int lane, int64_t node) {
       const int32_t row = region_->row_of[node];
       score[lane * args_.columns + node] =
@@ -151,34 +134,28 @@ private:
     }
   }
 
-  void store_gradients(const T *result) const {
+  void store_gradients(const T* result) const {
     for_tiles(args_.nodes, [&](int lane, int64_t node) {
       const T adjoint = result[region_->row_of[node] * width_ + lane];
-      walk::store_gradients(args_, walkers_[lane], first_ + lane, node,
-                            adjoint);
+      walk::store_gradients(args_, walkers_[lane], first_ + lane, node, adjoint);
     });
   }
 
-  // Each lane keeps a heap with the worst of its best on top, which starts full
-  // of empty places.
-  void store_best(const T *result) const {
-    const auto beats = [](const Ranked &a, const Ranked &b) {
-      return a.beats(b);
-    };
+  // Each lane keeps a heap with the worst of its best on top, which starts full of empty places.
+  void store_best(const T* result) const {
+    const auto beats = [](const Ranked& a, const Ranked& b) { return a.beats(b); };
     std::fill_n(best_.get(), lanes_ * places_, Ranked::none());
     for_tiles(places_ > 0 ? region_->size : 0, [&](int lane, int64_t row) {
-      Ranked *const heap = best_.get() + lane * places_;
+      Ranked* const heap = best_.get() + lane * places_;
       const Ranked found{result[row * width_ + lane] * T(walkers_[lane].scale),
                          region_->node_of[row]};
-      if (!found.beats(heap[0]) ||
-          !walk::is_eligible<T>(args_, first_ + lane, found.node))
-        return;
+      if (!found.beats(heap[0]) || !walk::is_eligible<T>(args_, first_ + lane, found.node)) return;
       std::pop_heap(heap, heap + places_, beats);
       heap[places_ - 1] = found;
       std::push_heap(heap, heap + places_, beats);
     });
     for (int lane = 0; lane < lanes_; ++lane) {
-      Ranked *const heap = best_.get() + lane * places_;
+      Ranked* const heap = best_.get() + lane * places_;
       std::sort_heap(heap, heap + places_, beats);
       for (int64_t place = 0; place < args_.columns; ++place) {
         const Ranked best = place < places_ ? heap[place] : Ranked::none();
@@ -187,20 +164,20 @@ private:
     }
   }
 
-  const RwrArgs &args_;
+  const RwrArgs& args_;
   const RowLoops<T> loops_;
   const int64_t width_, places_;
   Buffer<T> values_, sums_;
   Buffer<uint8_t> flags_;
   Buffer<Ranked> best_;
-  walk::Vectors<T> vectors_; // each [rows, width_]
+  walk::Vectors<T> vectors_;  // each [rows, width_]
 
   // The panel being solved.
-  const Region<T> *region_ = nullptr;
-  walk::Walker *walkers_ = nullptr;
+  const Region<T>* region_ = nullptr;
+  walk::Walker* walkers_ = nullptr;
   int64_t first_ = 0;
   int lanes_ = 0;
 };
 
-} // namespace
-} // namespace stg::STG_ISA
+}  // namespace
+}  // namespace stg::STG_ISA

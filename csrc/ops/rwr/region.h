@@ -1,10 +1,8 @@
-// The part of a graph that the CPU kernel sweeps over, copied into the order
-// that sweeps fastest.
+// The part of a graph that the CPU kernel sweeps over, copied into the order that sweeps fastest.
 //
-// Nodes become rows in breadth-first order. That puts a row's neighbours in the
-// same cache, and, when the search starts at a query's seeds, it makes all that
-// k steps can reach a prefix of the rows. Each row keeps its edges in their
-// given order, so the layout does not change its sum.
+// Nodes become rows in breadth-first order. That puts a row's neighbours in the same cache, and,
+// when the search starts at a query's seeds, it makes all that k steps can reach a prefix of the
+// rows. Each row keeps its edges in their given order, so the layout does not change its sum.
 #pragma once
 
 #include <algorithm>
@@ -20,45 +18,44 @@ namespace {
 constexpr std::align_val_t kCacheLine{64};
 
 struct FreeAligned {
-  void operator()(void *memory) const { ::operator delete(memory, kCacheLine); }
+  void operator()(void* memory) const { ::operator delete(memory, kCacheLine); }
 };
-template <class T> using Buffer = std::unique_ptr<T[], FreeAligned>;
+template <class T>
+using Buffer = std::unique_ptr<T[], FreeAligned>;
 
-// Left uninitialised, so that pages which a local walk never touches cost
-// nothing.
-template <class T> Buffer<T> buffer(int64_t count) {
-  return Buffer<T>(
-      static_cast<T *>(::operator new(count * sizeof(T), kCacheLine)));
+// Left uninitialised, so that pages which a local walk never touches cost nothing.
+template <class T>
+Buffer<T> buffer(int64_t count) {
+  return Buffer<T>(static_cast<T*>(::operator new(count * sizeof(T), kCacheLine)));
 }
 
-template <class T> class Region {
-public:
-  std::vector<int32_t> row_of; // [nodes], -1 outside the region
+template <class T>
+class Region {
+ public:
+  std::vector<int32_t> row_of;  // [nodes], -1 outside the region
   Buffer<int32_t> node_of, start;
-  Buffer<walk::Entry<T>>
-      entries; // row r has those from start[r] to start[r + 1]
+  Buffer<walk::Entry<T>> entries;  // row r has those from start[r] to start[r + 1]
   int32_t size = 0;
 
-  explicit Region(const RwrArgs &args)
-      : row_of(args.nodes, -1), node_of(buffer<int32_t>(args.nodes + 1)),
+  explicit Region(const RwrArgs& args)
+      : row_of(args.nodes, -1),
+        node_of(buffer<int32_t>(args.nodes + 1)),
         start(buffer<int32_t>(args.nodes + 1)),
-        entries(buffer<walk::Entry<T>>(args.capacity + 1)), args_(args),
+        entries(buffer<walk::Entry<T>>(args.capacity + 1)),
+        args_(args),
         out_(args.structure, kOutgoing, args.nodes, args.capacity),
         reach_(buffer<int32_t>(args.nodes + 1)) {}
 
-  // Finds the nodes within `hops` of a query's seeds. Gives up, with false,
-  // past `limit` nodes.
+  // Finds the nodes within `hops` of a query's seeds. Gives up, with false, past `limit` nodes.
   bool search(int64_t query, int hops, int64_t limit) {
     clear();
     for (int64_t m = 0; m < args_.width; ++m) {
       const walk::Seed<T> seed(args_, query, m);
-      if (seed.weight > 0)
-        visit(seed.node);
+      if (seed.weight > 0) visit(seed.node);
     }
     for (int32_t next = 0; levels_ < hops && next < size && size <= limit;) {
       const int32_t end = reach_[levels_++] = size;
-      while (next < end)
-        expand(node_of[next++]);
+      while (next < end) expand(node_of[next++]);
     }
     return size <= limit;
   }
@@ -68,33 +65,27 @@ public:
     clear();
     for (int32_t root = 0, next = 0; root < args_.nodes; ++root) {
       visit(root);
-      while (next < size)
-        expand(node_of[next++]);
+      while (next < size) expand(node_of[next++]);
     }
   }
 
-  // Copies the edges between the nodes found. Within each `window` rows, it
-  // sorts the rows by length, which lets the processor predict where each ends.
+  // Copies the edges between the nodes found. Within each `window` rows, it sorts the rows by
+  // length, which lets the processor predict where each ends.
   void build(int32_t window) {
-    const Csr csr(args_.structure, args_.gradient ? kOutgoing : kIncoming,
-                  args_.nodes, args_.capacity);
+    const Csr csr(args_.structure, args_.gradient ? kOutgoing : kIncoming, args_.nodes,
+                  args_.capacity);
     window_ = window;
-    for (int32_t row = 0; row < size; row += window)
-      sort(csr, row, std::min(window, size - row));
+    for (int32_t row = 0; row < size; row += window) sort(csr, row, std::min(window, size - row));
 
     int32_t count = start[0] = 0;
     for (int32_t row = 0; row < size; ++row) {
       const int32_t node = node_of[row], first = csr.start(node);
-      // The bound on count matters only for a corrupt structure, whose rows may
-      // overlap.
-      const int32_t length =
-          std::min(csr.start(node + 1) - first, csr.capacity - count);
+      // The bound on count matters only for a corrupt structure, whose rows may overlap.
+      const int32_t length = std::min(csr.start(node + 1) - first, csr.capacity - count);
       for (int32_t k = first; k < first + length; ++k) {
         const int32_t other = csr.node[k];
-        if (!csr.in_range(other, csr.edge[k]))
-          continue;
-        entries[count] = {row_of[other], walk::coefficient<T>(
-                                             args_, node, other, csr.edge[k])};
+        if (!csr.in_range(other, csr.edge[k])) continue;
+        entries[count] = {row_of[other], walk::coefficient<T>(args_, node, other, csr.edge[k])};
         count += row_of[other] >= 0;
       }
       start[row + 1] = count;
@@ -103,22 +94,18 @@ public:
 
   // The number of leading rows that hold every node within `hops` of the seeds.
   int32_t rows_within(int hops) const {
-    return hops < levels_
-               ? std::min(size, ceil_div(reach_[hops], window_) * window_)
-               : size;
+    return hops < levels_ ? std::min(size, ceil_div(reach_[hops], window_) * window_) : size;
   }
 
   static constexpr int32_t kMaxWindow = 512;
 
-private:
+ private:
   void clear() {
-    for (int32_t row = 0; row < size; ++row)
-      row_of[node_of[row]] = -1;
+    for (int32_t row = 0; row < size; ++row) row_of[node_of[row]] = -1;
     size = levels_ = 0;
   }
 
-  // Without a branch, which would be mispredicted. Rows get their numbers when
-  // they are sorted.
+  // Without a branch, which would be mispredicted. Rows get their numbers when they are sorted.
   void visit(int32_t node) {
     const int32_t row = size;
     node_of[row] = node;
@@ -127,35 +114,30 @@ private:
   }
 
   void expand(int32_t node) {
-    for (int32_t k = out_.start(node), end = out_.start(node + 1); k < end;
-         ++k) {
-      if (out_.in_range(out_.node[k], out_.edge[k]))
-        visit(out_.node[k]);
+    for (int32_t k = out_.start(node), end = out_.start(node + 1); k < end; ++k) {
+      if (out_.in_range(out_.node[k], out_.edge[k])) visit(out_.node[k]);
     }
   }
 
-  void sort(const Csr &csr, int32_t first, int32_t count) {
-    int32_t nodes[kMaxWindow], lengths[kMaxWindow],
-        place[walk::kLongRow + 2] = {};
+  void sort(const Csr& csr, int32_t first, int32_t count) {
+    int32_t nodes[kMaxWindow], lengths[kMaxWindow], place[walk::kLongRow + 2] = {};
     for (int32_t i = 0; i < count; ++i) {
       const int32_t node = nodes[i] = node_of[first + i];
-      lengths[i] =
-          std::clamp(csr.start(node + 1) - csr.start(node), 0, walk::kLongRow);
+      lengths[i] = std::clamp(csr.start(node + 1) - csr.start(node), 0, walk::kLongRow);
       ++place[lengths[i] + 1];
     }
-    for (int length = 0; length < walk::kLongRow; ++length)
-      place[length + 1] += place[length];
+    for (int length = 0; length < walk::kLongRow; ++length) place[length + 1] += place[length];
     for (int32_t i = 0; i < count; ++i) {
       const int32_t row = row_of[nodes[i]] = first + place[lengths[i]]++;
       node_of[row] = nodes[i];
     }
   }
 
-  const RwrArgs &args_;
+  const RwrArgs& args_;
   Csr out_;
-  Buffer<int32_t> reach_; // [levels_] the nodes found within so many hops
+  Buffer<int32_t> reach_;  // [levels_] the nodes found within so many hops
   int32_t levels_ = 0, window_ = 1;
 };
 
-} // namespace
-} // namespace stg::STG_ISA
+}  // namespace
+}  // namespace stg::STG_ISA

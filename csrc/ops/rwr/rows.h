@@ -1,5 +1,4 @@
-// The CPU's inner loops, which are all that is compiled once for each width of
-// row.
+// The CPU's inner loops, which are all that is compiled once for each width of row.
 #pragma once
 
 #include "cpu/simd.h"
@@ -10,8 +9,8 @@ namespace {
 
 // Values of T, seen from here as whole rows.
 template <class Row, class T>
-walk::Vectors<Row> as_rows(const walk::Vectors<T> &vectors) {
-  const auto rows = [](T *values) { return reinterpret_cast<Row *>(values); };
+walk::Vectors<Row> as_rows(const walk::Vectors<T>& vectors) {
+  const auto rows = [](T* values) { return reinterpret_cast<Row*>(values); };
   return {{rows(vectors.state[0]), rows(vectors.state[1])},
           rows(vectors.seed),
           rows(vectors.onward),
@@ -19,8 +18,7 @@ walk::Vectors<Row> as_rows(const walk::Vectors<T> &vectors) {
 }
 
 template <class Row, class T>
-void start_rows(const RwrArgs &args, const Region<T> &region,
-                const walk::Vectors<T> &vectors) {
+void start_rows(const RwrArgs& args, const Region<T>& region, const walk::Vectors<T>& vectors) {
   const walk::Vectors<Row> rows = as_rows<Row>(vectors);
   for (int32_t row = 0; row < region.size; ++row) {
     rows.start_row(args, row, args.degree[region.node_of[row]]);
@@ -28,63 +26,56 @@ void start_rows(const RwrArgs &args, const Region<T> &region,
 }
 
 template <class Row, class Entry>
-STG_INLINE Row sum_terms(const walk::Sweep<Row> &sweep, const Entry *entry,
-                         const Entry *end) {
+STG_INLINE Row sum_terms(const walk::Sweep<Row>& sweep, const Entry* entry, const Entry* end) {
   Row even{}, odd{};
   for (; end - entry >= 2; entry += 2) {
-    asm(""
-        : "+r"(entry)); // stops the compiler from vectorising across edges,
-                        // which is slower
+    asm("" : "+r"(entry));  // stops the compiler from vectorising across edges, which is slower
     even = even + sweep.term(entry[0]);
     odd = odd + sweep.term(entry[1]);
   }
-  if (entry != end)
-    even = even + sweep.term(*entry);
+  if (entry != end) even = even + sweep.term(*entry);
   return even + odd;
 }
 
-// Sweeps the rows from `first` to `last`. `sums` receives their change, then
-// their mass.
+// Sweeps the rows from `first` to `last`. `sums` receives their change, then their mass.
 template <class Row, bool adjoint, class T>
-void sweep_rows(const Region<T> &region, const walk::Vectors<T> &vectors,
-                const walk::Step &step, const T *gain, int64_t first,
-                int64_t last, T *sums) {
+void sweep_rows(const Region<T>& region, const walk::Vectors<T>& vectors, const walk::Step& step,
+                const T* gain, int64_t first, int64_t last, T* sums) {
   constexpr int kPiece = 16;
-  walk::Sweep<Row> sweep(as_rows<Row>(vectors), step,
-                         *reinterpret_cast<const Row *>(gain));
-  const int32_t *const start = region.start.get();
-  const walk::Entry<T> *const entries = region.entries.get();
+  walk::Sweep<Row> sweep(as_rows<Row>(vectors), step, *reinterpret_cast<const Row*>(gain));
+  const int32_t* const start = region.start.get();
+  const walk::Entry<T>* const entries = region.entries.get();
   for (int64_t row = first; row < last; ++row) {
-    const walk::Entry<T> *entry = entries + start[row];
-    const walk::Entry<T> *const end = entries + start[row + 1];
+    const walk::Entry<T>* entry = entries + start[row];
+    const walk::Entry<T>* const end = entries + start[row + 1];
     walk::CarefulSum<Row> x;
     if (__builtin_expect(end - entry <= walk::kLongRow, true)) {
       x.sum = sum_terms(sweep, entry, end);
     } else {
-      for (; end - entry > kPiece; entry += kPiece)
-        x.add(sum_terms(sweep, entry, entry + kPiece));
+      for (; end - entry > kPiece; entry += kPiece) x.add(sum_terms(sweep, entry, entry + kPiece));
       x.add(sum_terms(sweep, entry, end));
     }
     adjoint ? sweep.adjoint(row, x.sum) : sweep.forward(row, x.sum);
   }
-  reinterpret_cast<Row *>(sums)[0] = sweep.change;
-  reinterpret_cast<Row *>(sums)[1] = sweep.mass.sum;
+  reinterpret_cast<Row*>(sums)[0] = sweep.change;
+  reinterpret_cast<Row*>(sums)[1] = sweep.mass.sum;
 }
 
-template <class T> struct RowLoops {
+template <class T>
+struct RowLoops {
   static constexpr int kMaxWidth = 4 * kLanes<T>;
 
-  int width; // queries in a row
+  int width;  // queries in a row
   decltype(&start_rows<walk::Lanes<T, T, 1>, T>) start;
   decltype(&sweep_rows<walk::Lanes<T, T, 1>, false, T>) forward, adjoint;
 
   // For rows of `count` values of V, which is T or a vector of T.
-  template <class V, int count> static RowLoops of() {
+  template <class V, int count>
+  static RowLoops of() {
     using Row = walk::Lanes<T, V, count>;
-    return {Row::kWidth, start_rows<Row, T>, sweep_rows<Row, false, T>,
-            sweep_rows<Row, true, T>};
+    return {Row::kWidth, start_rows<Row, T>, sweep_rows<Row, false, T>, sweep_rows<Row, true, T>};
   }
 };
 
-} // namespace
-} // namespace stg::STG_ISA
+}  // namespace
+}  // namespace stg::STG_ISA
