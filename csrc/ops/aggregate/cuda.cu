@@ -1,4 +1,5 @@
 // Every sum is made by one thread or one warp in a fixed order, so there are no atomics.
+#include "common/whole.h"
 #include "cuda/device.cuh"
 #include "cuda/launch.cuh"
 #include "ops/aggregate/args.h"
@@ -7,27 +8,58 @@ namespace stg::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kRows = 2;  // the batch rows that share a thread's reads of the edges
+constexpr int kRows = 4;  // the batch rows that share a thread's reads of the edges
+
+template <class T, int P>
+__device__ const Pack<T, P>* pack_at(const void* tensor, int64_t offset) {
+  return reinterpret_cast<const Pack<T, P>*>(static_cast<const T*>(tensor) + offset);
+}
 
 // P neighbouring channels, widened.
 template <class T, int P>
 struct Channels {
   Acc<T> values[P];
 
-  static __device__ Channels read(const void* tensor, int64_t offset) {
-    const Pack<T, P> pack =
-        *reinterpret_cast<const Pack<T, P>*>(static_cast<const T*>(tensor) + offset);
+  __device__ static Channels widen(const Pack<T, P>& pack) {
     Channels channels;
     for (int p = 0; p < P; ++p) channels.values[p] = pack.values[p];
     return channels;
   }
+  __device__ static Channels read(const void* tensor, int64_t offset) {
+    return widen(read_whole(pack_at<T, P>(tensor, offset)));
+  }
   __device__ void write(void* tensor, int64_t offset, Acc<T> factor) const {
     Pack<T, P> pack;
     for (int p = 0; p < P; ++p) pack.values[p] = T(values[p] * factor);
-    *reinterpret_cast<Pack<T, P>*>(static_cast<T*>(tensor) + offset) = pack;
+    write_whole(reinterpret_cast<Pack<T, P>*>(static_cast<T*>(tensor) + offset), pack);
   }
   __device__ void add(Acc<T> factor, const Channels& other) {
     for (int p = 0; p < P; ++p) values[p] += factor * other.values[p];
+  }
+};
+
+// One pack of channels in each of a thread's batch rows, of a tensor [batch, slots, channels].
+template <class T, int P>
+struct Column {
+  const Pack<T, P>* rows[kRows];
+  int64_t packs;
+  int count;  // of the rows that exist
+
+  __device__ Column(const AggregateArgs& args, const void* tensor, int64_t slots, int64_t b,
+                    int64_t c)
+      : packs(args.channels / P), count(args.batch - b < kRows ? args.batch - b : kRows) {
+    for (int r = 0; r < kRows; ++r)
+      rows[r] = pack_at<T, P>(tensor, (b + r) * slots * args.channels + c);
+  }
+
+  // Calls use(r, channels) for each row. All the reads come first, so that they overlap.
+  template <class Use>
+  __device__ __forceinline__ void read(int64_t slot, const Use& use) const {
+    Pack<T, P> values[kRows] = {};
+    for (int r = 0; r < kRows; ++r) {
+      if (r < count) values[r] = read_whole(rows[r] + slot * packs);
+    }
+    for (int r = 0; r < kRows; ++r) use(r, Channels<T, P>::widen(values[r]));
   }
 };
 
@@ -48,22 +80,22 @@ __device__ bool is_present(const AggregateArgs& args, int64_t b, int64_t node) {
   return b < args.batch && (!args.mask || args.mask[b * args.nodes + node]);
 }
 
-// Parallel over pairs of batch rows, nodes and packs of channels.
-template <class T, int P>
+// Parallel over runs of batch rows, nodes and packs of channels.
+template <class T, int P, bool masked>
 __global__ void __launch_bounds__(kThreads) forward_kernel(const AggregateArgs args) {
   using A = Acc<T>;
   for_each_cell<P>(args, [&](int64_t b, int64_t i, int64_t c) {
+    const Column<T, P> x(args, args.x, args.nodes, b, c);
     for (int64_t side = 0; side < args.sides; ++side) {
       Channels<T, P> sum[kRows] = {};
       A divisor[kRows] = {};
       for_each_neighbour(args.senders(side), i, [&](int64_t j, int64_t edge) {
         const A w = static_cast<const A*>(args.weight)[edge];
-        for (int r = 0; r < kRows; ++r) {
-          if (!is_present(args, b + r, j)) continue;
+        x.read(j, [&](int r, const Channels<T, P>& values) {
+          if (masked && !is_present(args, b + r, j)) return;
           divisor[r] += w;
-          sum[r].add(w,
-                     Channels<T, P>::read(args.x, ((b + r) * args.nodes + j) * args.channels + c));
-        }
+          sum[r].add(w, values);
+        });
       });
       const int64_t slot = i * args.sides + side;
       for (int r = 0; r < kRows; ++r) {
@@ -78,10 +110,11 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const AggregateArgs a
 }
 
 // Parallel as the forward kernel.
-template <class T, int P>
+template <class T, int P, bool masked>
 __global__ void __launch_bounds__(kThreads) grad_x_kernel(const AggregateBackwardArgs args) {
   using A = Acc<T>;
   for_each_cell<P>(args, [&](int64_t b, int64_t j, int64_t c) {
+    const Column<T, P> grad_y(args, args.grad_y, args.nodes * args.sides, b, c);
     Channels<T, P> sum[kRows] = {};
     bool present[kRows];
     for (int r = 0; r < kRows; ++r) present[r] = is_present(args, b + r, j);
@@ -89,12 +122,13 @@ __global__ void __launch_bounds__(kThreads) grad_x_kernel(const AggregateBackwar
       for_each_neighbour(args.receivers(side), j, [&](int64_t i, int64_t edge) {
         const A w = static_cast<const A*>(args.weight)[edge];
         const int64_t slot = i * args.sides + side;
-        for (int r = 0; r < kRows; ++r) {
-          if (!present[r]) continue;
-          const A s = static_cast<const A*>(args.scale)[args.scale_row(b + r) + slot];
-          const int64_t at = ((b + r) * args.nodes * args.sides + slot) * args.channels + c;
-          sum[r].add(w * s, Channels<T, P>::read(args.grad_y, at));
-        }
+        const A* scale = static_cast<const A*>(args.scale) + slot;
+        grad_y.read(slot, [&](int r, const Channels<T, P>& values) {
+          if (!masked)
+            sum[r].add(w * *scale, values);
+          else if (present[r])
+            sum[r].add(w * scale[args.scale_row(b + r)], values);
+        });
       });
     }
     for (int r = 0; r < kRows; ++r) {
@@ -159,13 +193,14 @@ void dispatch_pack(const AggregateArgs& args, bool aligned, Body body) {
 }
 
 dim3 cell_grid(const AggregateArgs& args, int pack) {
-  const int64_t pairs = std::min<int64_t>(ceil_div(args.batch, kRows), 65535);
-  return dim3(blocks_for(args.nodes * (args.channels / pack), kThreads), unsigned(pairs));
+  const int64_t runs = std::min<int64_t>(ceil_div(args.batch, kRows), 65535);
+  return dim3(blocks_for(args.nodes * (args.channels / pack), kThreads), unsigned(runs));
 }
 
 template <class T, int P>
 void backward(const AggregateBackwardArgs& args, const Context& context) {
-  if (args.grad_x) launch(grad_x_kernel<T, P>, cell_grid(args, P), kThreads, 0, context, args);
+  const auto grad_x = args.mask ? grad_x_kernel<T, P, true> : grad_x_kernel<T, P, false>;
+  if (args.grad_x) launch(grad_x, cell_grid(args, P), kThreads, 0, context, args);
   if (!args.grad_weight) return;
   int width = 1;
   while (width < kWarp && width * P < args.channels) width *= 2;
@@ -183,7 +218,9 @@ void backward(const AggregateBackwardArgs& args, const Context& context) {
 void aggregate(const AggregateArgs& args, const Context& context) {
   dispatch_pack(args, true, [&](auto tag, auto pack) {
     constexpr int P = decltype(pack)::value;
-    launch(forward_kernel<decltype(tag), P>, cell_grid(args, P), kThreads, 0, context, args);
+    using T = decltype(tag);
+    launch(args.mask ? forward_kernel<T, P, true> : forward_kernel<T, P, false>, cell_grid(args, P),
+           kThreads, 0, context, args);
   });
 }
 
