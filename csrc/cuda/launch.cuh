@@ -23,6 +23,15 @@ inline int device_attribute(cudaDeviceAttr attribute) {
   return value;
 }
 
+// The most dynamic shared memory that a block of this kernel can have on this device.
+template <class... Params>
+int dynamic_shared_limit(void (*kernel)(Params...)) {
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, kernel));
+  return device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
+         int(attributes.sharedSizeBytes);
+}
+
 // The blocks for a grid-stride loop over count items, of which a block takes per_block at a time.
 inline unsigned blocks_for(int64_t count, int64_t per_block) {
   return unsigned(std::min<int64_t>(ceil_div(count, per_block), 1 << 20));
@@ -33,9 +42,11 @@ template <class... Params, class... Args>
 void launch(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_bytes,
             const Context& context, const Args&... args) {
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
-  if (shared_bytes > 32 * 1024) {  // static and dynamic together may pass 48 KB only on request
+  // Static and dynamic together may pass 48 KB only on request. Always asking for all there is
+  // means that no launch lowers the limit under another thread, or under a graph being captured.
+  if (shared_bytes > 32 * 1024) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               int(shared_bytes)));
+                               dynamic_shared_limit(kernel)));
   }
   cudaLaunchConfig_t config{};
   config.gridDim = grid;

@@ -34,6 +34,9 @@ enum cudaDeviceAttr {  // each stands for its own value
   cudaDevAttrComputeCapabilityMajor = 9,
   cudaDevAttrMaxSharedMemoryPerBlockOptin = shim::kMaxSharedBytes,
 };
+struct cudaFuncAttributes {
+  size_t sharedSizeBytes;
+};
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   size_t dynamicSmemBytes;
@@ -45,6 +48,10 @@ inline const char* cudaGetErrorString(cudaError_t) { return "no error"; }
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   return *value = attribute, cudaSuccess;
+}
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel) {
+  return *attributes = {}, cudaSuccess;
 }
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute, int) {

@@ -9,7 +9,7 @@ namespace {
 using walk::GraphFacts;
 using walk::Layout;
 
-constexpr int kGroup = 8;  // threads that share a node's edges while the graph is prepared
+constexpr int kGroup = 8;  // threads that share a node's edges while the graph is measured
 
 __device__ GraphFacts block_merge(GraphFacts facts) {
   return block_reduce(facts, [](GraphFacts a, GraphFacts b) { return a.merge(b); });
@@ -32,21 +32,29 @@ __global__ void __launch_bounds__(walk::kMaxThreads, 1) measure_graph(const RwrA
   if (threadIdx.x == 0) reinterpret_cast<GraphFacts*>(args.scratch)[1 + blockIdx.x] = facts;
 }
 
-// Writes the entries, in the order of the graph's own rows. Block 0 also totals the facts.
+// Writes the entries. Block 0 also totals the facts.
 template <class T>
 __global__ void __launch_bounds__(walk::kMaxThreads, 1)
     prepare_entries(const RwrArgs args, const Layout layout) {
   const Csr csr(args.structure, args.gradient ? kOutgoing : kIncoming, args.nodes, args.capacity);
   auto* const entries = reinterpret_cast<walk::Entry<T>*>(args.scratch + layout.entries);
-  for (int64_t at = global_thread(); at < args.nodes * kGroup; at += grid_threads()) {
-    const int32_t node = at / kGroup;
-    for (int32_t k = csr.start(node) + at % kGroup; k < csr.start(node + 1); k += kGroup) {
-      walk::Entry<T> entry{0, 0};
-      if (csr.in_range(csr.node[k], csr.edge[k])) {
-        entry = {csr.node[k], walk::coefficient<T>(args, node, csr.node[k], csr.edge[k])};
+  const auto entry = [&](int32_t node, int32_t k) -> walk::Entry<T> {
+    if (!csr.in_range(csr.node[k], csr.edge[k])) return {0, 0};
+    return {csr.node[k], walk::coefficient<T>(args, node, csr.node[k], csr.edge[k])};
+  };
+  const int member = threadIdx.x % kWarp;
+  for (int64_t row = global_thread(); row - member < args.nodes; row += grid_threads()) {
+    const WarpEdges edges(csr, row);
+    edges.for_own_row([&](int32_t k, const auto& slots) {
+      STG_UNROLL
+      for (int i = 0; i < WarpEdges::kAtOnce; ++i) {
+        if (slots[i] >= 0) entries[slots[i]] = entry(row, k + i);
       }
-      entries[k] = entry;
-    }
+    });
+    edges.for_long_rows([&](int owner, int32_t begin, int32_t end) {
+      for (int32_t k = begin + member; k < end; k += kWarp)
+        entries[k] = entry(row - member + owner, k);
+    });
   }
   if (blockIdx.x > 0) return;
   auto* const all = reinterpret_cast<GraphFacts*>(args.scratch);
@@ -62,11 +70,10 @@ template <class Row>
 __global__ void __launch_bounds__(walk::kMaxThreads, 1)
     solve_resident(const RwrArgs args, const Layout layout, bool in_shared) {
   __shared__ Control<Row> control;
-  __shared__ Row sums[2 * walk::kMaxThreads / kWarp];
+  __shared__ Row warp_sums[2 * walk::kMaxThreads / kWarp];
   for (int64_t number = blockIdx.x; number < layout.panels; number += gridDim.x) {
     Panel<Row> panel(args, layout, blockIdx.x, number, 0);
     panel.control = &control;
-    panel.sums = sums;
     if (in_shared) {
       panel.vectors.state[0] = dynamic_shared<Row>();
       panel.vectors.state[1] = dynamic_shared<Row>() + args.nodes;
@@ -76,9 +83,9 @@ __global__ void __launch_bounds__(walk::kMaxThreads, 1)
     panel.load();
     __syncthreads();
     while (!control.step.is_over()) {
-      panel.sweep();
+      panel.sweep(warp_sums);
       __syncthreads();
-      panel.end_sweep();
+      panel.end_sweep(warp_sums, blockDim.x / kWarp);
       __syncthreads();
     }
     if (!args.index) panel.store_rows();
@@ -91,7 +98,7 @@ enum Phase { kStart, kLoad, kSweep, kEndSweep, kStoreRows, kStoreBest };
 
 // One phase of the panels from `first` on, a panel to each blockIdx.y.
 template <class Row, Phase phase>
-__global__ void __launch_bounds__(walk::kMaxThreads, 1)
+__global__ void __launch_bounds__(walk::kMaxThreads, phase == kSweep && Row::kWidth == 1 ? 2 : 1)
     run_phase(const RwrArgs args, const Layout layout, int64_t first) {
   const Panel<Row> panel(args, layout, blockIdx.y, first + blockIdx.y, blockIdx.x);
   if constexpr (phase == kStart) panel.start();
@@ -99,10 +106,14 @@ __global__ void __launch_bounds__(walk::kMaxThreads, 1)
   if constexpr (phase == kSweep || phase == kEndSweep) {
     // Every thread reads this before the barrier in end_sweep, after which it changes.
     if (panel.control->step.is_over()) return;
-    if constexpr (phase == kSweep)
-      panel.sweep();
-    else
-      panel.end_sweep();
+    if constexpr (phase == kSweep) {
+      __shared__ Row warp_sums[2 * walk::kMaxThreads / kWarp];
+      panel.sweep(warp_sums);
+      __syncthreads();
+      panel.add_warps(warp_sums);
+    } else {
+      panel.end_sweep(panel.sums, layout.row_blocks);
+    }
   }
   if constexpr (phase == kStoreRows) panel.store_rows();
   if constexpr (phase == kStoreBest) {
@@ -113,9 +124,8 @@ __global__ void __launch_bounds__(walk::kMaxThreads, 1)
 template <class Row>
 void solve(const RwrArgs& args, const Layout& layout, const Context& context) {
   if (layout.resident) {
-    const int64_t state_bytes = 2 * args.nodes * sizeof(Row), static_bytes = 4096;
-    const bool fits =
-        state_bytes + static_bytes <= device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+    const int64_t state_bytes = 2 * args.nodes * sizeof(Row);
+    const bool fits = state_bytes <= dynamic_shared_limit(solve_resident<Row>);
     launch(solve_resident<Row>, dim3(layout.slots), dim3(layout.threads), fits ? state_bytes : 0,
            context, args, layout, fits);
     return;

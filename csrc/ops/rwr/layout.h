@@ -38,7 +38,7 @@ struct Layout {
       return offset + ceil_div(size, 128) * 128;
     };
     sums = kControlBytes;
-    flags = after(sums, row_blocks * (threads / 32) * 2 * row);
+    flags = after(sums, row_blocks * 2 * row);
     vectors = after(flags, nodes);
     slot_bytes = after(vectors, 4 * nodes * row);
     slots = std::min({panels, kBlocksAtOnce, std::max<int64_t>(1, kBudget / slot_bytes)});

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/device.cuh"
+#include "ops/rwr/edges.cuh"
 #include "ops/rwr/layout.h"
 
 namespace stg::cuda {
@@ -53,7 +54,7 @@ struct Panel {
   const RwrArgs& args;
   const walk::Entry<T>* entries;
   Control<Row>* control;
-  Row* sums;  // [warps, 2] each warp's change and mass
+  Row* sums;  // [row blocks, 2] each block's change and mass
   walk::Vectors<Row> vectors;
   int64_t first;            // query
   int lanes;                // in use
@@ -123,49 +124,69 @@ struct Panel {
     }
   }
 
-  // All the panel's blocks. A whole warp sums each long row.
-  __device__ void sweep() const {
+  // The sum of a row's terms. The whole warp calls this, and shares each long row.
+  __device__ Row sum_terms(const walk::Sweep<Row>& sweep, const WarpEdges& edges) const {
+    const int member = threadIdx.x % kWarp;
+    Row x{};
+    edges.for_own_row([&](int32_t, const auto& slots) {
+      walk::Entry<T> some[WarpEdges::kAtOnce] = {};
+      STG_UNROLL
+      for (int i = 0; i < WarpEdges::kAtOnce; ++i) {
+        if (slots[i] >= 0) some[i] = read_whole(entries + slots[i]);
+      }
+      for (const walk::Entry<T>& entry : some) x = x + sweep.term(entry);
+    });
+    edges.for_long_rows([&](int owner, int32_t begin, int32_t end) {
+      walk::CarefulSum<Row> part;
+      for (int32_t k = begin + member; k < end; k += kWarp)
+        part.add(sweep.term(read_whole(entries + k)));
+      const Row total = warp_sum_lanes(part.sum);
+      if (member == owner) x = total;
+    });
+    return x;
+  }
+
+  // All the panel's blocks. `warp_sums` is the block's own, and receives each warp's change and
+  // mass.
+  __device__ void sweep(Row* warp_sums) const {
     const Csr csr(args.structure, args.gradient ? kOutgoing : kIncoming, args.nodes, args.capacity);
     const int member = threadIdx.x % kWarp;
     walk::Sweep<Row> sweep(vectors, control->step, control->gain);
     for (int64_t row = thread; row - member < args.nodes; row += threads) {
-      const bool inside = row < args.nodes;
-      const int32_t begin = inside ? csr.start(row) : 0, end = inside ? csr.start(row + 1) : 0;
-      const bool is_long = end - begin > walk::kLongRow;
-      Row x{};
-      for (int32_t k = is_long ? end : begin; k < end; ++k) x = x + sweep.term(entries[k]);
-      for (unsigned left = __ballot_sync(kFullWarp, is_long); left; left &= left - 1) {
-        const int owner = __ffs(left) - 1;
-        const int32_t stop = __shfl_sync(kFullWarp, end, owner);
-        walk::CarefulSum<Row> part;
-        for (int32_t k = __shfl_sync(kFullWarp, begin, owner) + member; k < stop; k += kWarp) {
-          part.add(sweep.term(entries[k]));
-        }
-        const Row total = warp_sum_lanes(part.sum);
-        if (member == owner) x = total;
-      }
-      if (inside) args.gradient ? sweep.adjoint(row, x) : sweep.forward(row, x);
+      const Row x = sum_terms(sweep, WarpEdges(csr, row));
+      if (row < args.nodes) args.gradient ? sweep.adjoint(row, x) : sweep.forward(row, x);
     }
     if (args.gradient) return;
     const Row change = sweep.kind == walk::kChecked ? warp_sum_lanes(sweep.change) : Row{};
     const Row mass = warp_sum_lanes(sweep.mass.sum);
     if (member == 0) {
-      sums[thread / kWarp * 2] = change;
-      sums[thread / kWarp * 2 + 1] = mass;
+      warp_sums[threadIdx.x / kWarp * 2] = change;
+      warp_sums[threadIdx.x / kWarp * 2 + 1] = mass;
     }
   }
 
-  // One block, a warp to a query. This is where convergence is decided.
-  __device__ void end_sweep() const {
+  // All the panel's blocks, if there are several: end_sweep would be slow on the sums of every
+  // warp.
+  __device__ void add_warps(Row* warp_sums) const {
+    if (args.gradient || threadIdx.x >= 2 * Row::kWidth) return;
+    const int which = threadIdx.x / Row::kWidth, lane = threadIdx.x % Row::kWidth;
+    double sum = 0;
+    for (unsigned warp = 0; warp < blockDim.x / kWarp; ++warp)
+      sum += warp_sums[2 * warp + which][lane];
+    sums[2 * blockIdx.x + which][lane] = T(sum);
+  }
+
+  // One block, a warp to a query. It decides convergence from `count` pairs of change and mass.
+  __device__ void end_sweep(Row* parts, int count) const {
     walk::Step& step = control->step;
     const int member = threadIdx.x % kWarp;
     bool converged = !args.gradient;
     for (int lane = threadIdx.x / kWarp; !args.gradient && lane < lanes;
          lane += blockDim.x / kWarp) {
       double change = 0, mass = 0;
-      for (int64_t warp = member; warp < threads / kWarp; warp += kWarp) {
-        change += sums[2 * warp][lane];
-        mass += sums[2 * warp + 1][lane];
+      for (int part = member; part < count; part += kWarp) {
+        change += parts[2 * part][lane];
+        mass += parts[2 * part + 1][lane];
       }
       change = warp_sum(change);
       mass = warp_sum(mass);

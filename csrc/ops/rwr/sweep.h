@@ -2,6 +2,7 @@
 // together, and a row holds one node's values for all of them.
 #pragma once
 
+#include "common/whole.h"
 #include "ops/rwr/walk.h"
 
 namespace stg::walk {
@@ -159,30 +160,35 @@ struct Sweep {
         momentum(T(step.momentum)),
         kind(step.kind()) {}
 
-  STG_HD Row term(const Entry<T>& entry) const { return current[entry.row] * entry.coefficient; }
+  STG_HD Row term(const Entry<T>& entry) const {
+    return read_whole(current + entry.row) * entry.coefficient;
+  }
 
   // Both take the sum of the row's terms.
   STG_HD void forward(int64_t row, Row x) {
-    if (flags[row] & kSeeded) x = x + gain * seed[row];
+    if (flags[row] & kSeeded) x = x + gain * read_whole(seed + row);
     if (kind == kLast) {
       x = x.max(Row{});  // Chebyshev steps can overshoot, by less than tol
       mass.add(x);
     } else if (flags[row] & kLeaky) {
-      const Row z = x * onward[row];
+      const Row z = x * read_whole(onward + row);
       mass.add(x - z);
       x = z;
     }
-    if (kind == kChecked) change = change + (x - current[row]).abs();
+    if (kind == kChecked) change = change + (x - read_whole(current + row)).abs();
     store(row, x);
   }
 
   STG_HD void adjoint(int64_t row, Row x) {
-    if (flags[row] & kLeaky) x = x * onward[row];
-    store(row, x + seed[row]);
+    if (flags[row] & kLeaky) x = x * read_whole(onward + row);
+    store(row, x + read_whole(seed + row));
   }
 
   STG_HD void store(int64_t row, Row x) {
-    if (kind == kAccelerated) x = next[row] + (x - next[row]) * momentum;
+    if (kind == kAccelerated) {
+      const Row before = read_whole(next + row);
+      x = before + (x - before) * momentum;
+    }
     next[row] = x;
   }
 };
