@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "common/whole.h"
 #include "cuda/device.cuh"
 #include "ops/gumbel_sigmoid/sampler.h"
 
@@ -16,8 +17,27 @@ struct ScalarMath {
   STG_HD static uint64_t multiply_low(uint64_t x, uint32_t factor) {
     return uint64_t(uint32_t(x)) * factor;
   }
-  STG_HD static A exp(A x) { return ::exp(x); }
-  STG_HD static A log(A x) { return ::log(x); }
+
+  // In float32 the exact functions would take longer than the memory traffic. These leave the noise
+  // within 1e-6 near 0, and within 3 units in the last place elsewhere.
+  STG_HD static A divide(A a, A b) {
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(A) == 4) return __fdividef(a, b);
+#endif
+    return a / b;
+  }
+  STG_HD static A exp(A x) {
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(A) == 4) return __expf(x);
+#endif
+    return ::exp(x);
+  }
+  STG_HD static A log_ratio(A a, A b) {
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(A) == 4) return __logf(divide(a, b));
+#endif
+    return ::log(a / b);
+  }
 };
 
 template <class A>
@@ -35,8 +55,8 @@ __device__ __forceinline__ void add_noise(const ScalarSampler<A>& sampler, uint6
   philox<ScalarMath<A>, uint64_t>({first / 4}, sampler.seed, blocks[0]);
   if (skip > 0) {
     philox<ScalarMath<A>, uint64_t>({first / 4 + 1}, sampler.seed, blocks[1]);
-    for (int step = 0; step < skip;
-         ++step) {  // shifted, since indexing by skip would leave the registers
+    // Shifted, since indexing by skip would leave the registers.
+    for (int step = 0; step < skip; ++step) {
       words[0] = words[1], words[1] = words[2], words[2] = words[3], words[3] = next[0];
       next[0] = next[1], next[1] = next[2];
     }
@@ -63,7 +83,7 @@ struct Quad {
   template <class T>
   __device__ __forceinline__ void read(const T* row, Acc<T> (&values)[4]) const {
     if (is_packed(row)) {
-      const auto pack = *reinterpret_cast<const Pack<T, 4>*>(row + column);
+      const auto pack = read_whole(reinterpret_cast<const Pack<T, 4>*>(row + column));
       STG_UNROLL
       for (int k = 0; k < 4; ++k) values[k] = pack.values[k];
     } else {
@@ -75,8 +95,8 @@ struct Quad {
   template <class T>
   __device__ __forceinline__ void write(T* row, const Acc<T> (&values)[4]) const {
     if (is_packed(row)) {
-      *reinterpret_cast<Pack<T, 4>*>(row + column) = {
-          {T(values[0]), T(values[1]), T(values[2]), T(values[3])}};
+      write_whole(reinterpret_cast<Pack<T, 4>*>(row + column),
+                  {{T(values[0]), T(values[1]), T(values[2]), T(values[3])}});
     } else {
       STG_UNROLL
       for (int k = 0; k < 4; ++k) {

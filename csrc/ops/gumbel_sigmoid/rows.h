@@ -39,6 +39,8 @@ struct VectorMath {
 #endif
   }
 
+  static STG_INLINE Value divide(Value a, Value b) { return a / b; }
+
   // For x <= 0. In float32, x = n log 2 + r and exp r is its Taylor series; subnormals become 0.
   static STG_INLINE Value exp(Value x) {
     if constexpr (std::is_same_v<A, double>) {
@@ -55,17 +57,17 @@ struct VectorMath {
     }
   }
 
-  // For normal x > 0. In float32, x = 2^n m with m near 1, and log m = 2 artanh((m - 1) / (m + 1)).
-  static STG_INLINE Value log(Value x) {
+  // log(a / b), for normal a, b > 0. In float32, a = 2^n m with m near b, and
+  // log(m / b) = 2 artanh((m - b) / (m + b)).
+  static STG_INLINE Value log_ratio(Value a, Value b) {
     if constexpr (std::is_same_v<A, double>) {
-      for (int lane = 0; lane < kLanes<A>; ++lane) x[lane] = std::log(x[lane]);
-      return x;
+      for (int lane = 0; lane < kLanes<A>; ++lane) a[lane] = std::log(a[lane] / b[lane]);
+      return a;
     } else {
-      constexpr uint32_t kRootHalf = 0x3f3504f3;
-      const Bits exponent = (Bits(x) - kRootHalf) & 0xff800000;
+      const Bits exponent = (Bits(a) - Bits(b) + 0x400000) & 0xff800000;
       const Value n = __builtin_convertvector(Vec<int32_t>(exponent) >> 23, Value);
-      const Value m = Value(Bits(x) - exponent), s = (m - 1) / (m + 1), square = s * s;
-      Value series = square * (2.f / 7) + 2.f / 5;
+      const Value m = Value(Bits(a) - exponent), s = (m - b) / (m + b), square = s * s;
+      Value series = square * 0.295f + 2.f / 5;  // 2/7, raised to stand in for the later terms
       for (const float term : {2.f / 3, 2.f}) series = series * square + term;
       return n * 0.693147181f + series * s;
     }

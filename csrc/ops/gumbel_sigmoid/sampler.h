@@ -1,5 +1,5 @@
 // The sampler's mathematics for one element, on host and device. `Math` names the types (scalars on
-// a GPU, vectors on a CPU) and supplies the three functions that differ between them.
+// a GPU, vectors on a CPU) and supplies the four functions that differ between them.
 #pragma once
 
 #include "common/dtype.h"
@@ -51,20 +51,22 @@ struct Sampler {
   STG_HD Sampler(const int64_t* seed, double tau, bool hard)
       : has_noise(seed != nullptr), hard(hard), seed(seed ? *seed : 0), inverse_tau(1 / tau) {}
 
-  STG_HD static Value logistic_noise(Value uniform) { return Math::log(uniform / (1 - uniform)); }
+  STG_HD static Value logistic_noise(Value uniform) {
+    return Math::log_ratio(uniform, 1 - uniform);
+  }
 
   // The sample, from a logit with its noise added. NaN stays NaN, so that divergence is seen.
   STG_HD Value value(Value noisy) const {
     const Value zero{}, one = zero + 1;
     if (hard) return noisy > 0 ? one : noisy <= 0 ? zero : noisy;
     const Value odds = lesser_odds(noisy);
-    return (noisy > 0 ? one : odds) / (1 + odds);
+    return Math::divide(noisy > 0 ? one : odds, 1 + odds);
   }
 
   // The derivative of the soft sample.
   STG_HD Value slope(Value noisy) const {
     const Value odds = lesser_odds(noisy);
-    return inverse_tau * odds / ((1 + odds) * (1 + odds));
+    return Math::divide(inverse_tau * odds, (1 + odds) * (1 + odds));
   }
 
  private:
