@@ -22,6 +22,14 @@ def target(request):
     return request.param
 
 
+@pytest.fixture(params=["ieee", "tf32"])
+def precision(request):
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, request.param
+    yield request.param
+    matmul.fp32_precision = before
+
+
 def run(target, z, observed, candidates=None):
     """Score, index, fused rows, and the gradient of their finite sum."""
     with backend("reference") if target == "twin" else running_on(target) as device:
@@ -46,7 +54,7 @@ def test_a_worked_example(target):
 
 
 @both_widths
-def test_ties_go_to_the_lowest_index_across_lanes_and_tiles(target, dtype):
+def test_ties_go_to_the_lowest_index_across_lanes_and_tiles(target, dtype, precision):
     kind = torch.randint(3, (300,))
     observed = torch.rand(300) < 0.5
     _, index, _, _ = run(target, torch.randn(3, 19, dtype=dtype)[kind], observed)
@@ -112,7 +120,7 @@ def test_a_node_that_is_no_candidate_picks_but_is_not_picked(target):
 
 
 @pytest.mark.parametrize("target", [*INSTRUCTION_SETS, SHIMS[-1], *GPUS])
-def test_a_listener_gets_the_same_bits_whoever_else_listens(target):
+def test_a_listener_gets_the_same_bits_whoever_else_listens(target, precision):
     z, sensor = torch.randn(400, 33), torch.arange(400) < 40
     few = torch.cat([torch.arange(40), torch.tensor([399, 77])])
     among_many = run(target, z, sensor, sensor)[:3]
@@ -125,6 +133,25 @@ def test_many_tiles_of_each_kind_of_node(target):
     z = torch.randn(560, 20)
     observed, candidates = torch.rand(2, 560) < 0.5
     assert_close(run(target, z, observed, candidates), run("twin", z, observed, candidates))
+
+
+@pytest.mark.parametrize("target", [INSTRUCTION_SETS[-1], SHIMS[-1], *GPUS])
+@pytest.mark.parametrize("channels", [3, 70])
+def test_scores_lose_precision_only_where_torch_allows_tf32(target, precision, channels):
+    z, observed = torch.rand(70, channels) ** 4, torch.arange(70) % 2
+    error = (run(target, z, observed)[0] - run("twin", z.double(), observed)[0]).abs().max()
+    if precision == "tf32" and target not in INSTRUCTION_SETS:
+        assert 1e-6 < error < 5e-4
+    else:
+        assert error < 1e-6
+
+
+@pytest.mark.parametrize("target", [SHIMS[-1], *GPUS])
+def test_ties_go_to_the_lowest_index_among_thousands_of_nodes(target):
+    observed = torch.arange(2100) % 700 == 699
+    with running_on(target) as device:
+        _, index = cosine_align(torch.ones(2100, 2, device=device), observed.to(device))
+    assert torch.equal(index.cpu(), torch.where(observed, 0, 699))
 
 
 def test_a_node_picked_by_all_gathers_every_gradient(target):

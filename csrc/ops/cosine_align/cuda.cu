@@ -186,14 +186,16 @@ template <class Product>
 __device__ __forceinline__ void match_tile(const CosineAlignArgs& args, int64_t first, Places rows,
                                            Places columns, bool mutual, int round) {
   using A = typename Product::Real;
+  const auto start = [](bool inside) {
+    return inside ? A(0) : std::numeric_limits<A>::quiet_NaN();
+  };
   Sums<A> sums;
   STG_UNROLL
   for (int i = 0; i < 8; ++i) {
     STG_UNROLL
     for (int j = 0; j < 8; ++j) {
-      const bool inside =
-          rows.first + tile_row(i) < rows.end && columns.first + tile_column(j) < columns.end;
-      sums[i][j] = inside ? A(0) : std::numeric_limits<A>::quiet_NaN();
+      sums[i][j] = start(rows.first + tile_row(i) < rows.end) +
+                   start(columns.first + tile_column(j) < columns.end);
     }
   }
   const Units<Product> units(args);
