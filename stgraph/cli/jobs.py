@@ -132,6 +132,8 @@ def forecast(
     _needs("a network that learns restart weights", restarts, restart_out=restart_out)
     time = None if at is None else job.data.times[row_at(job.data.times, at, "at")]
     job.fit()
+    if (graph_out or restart_out) and not job.model.has_graph and "graph" in parts:
+        raise InputError("the rows were too few to train a network: there is no graph to write")
     if (graph_out or restart_out) and job.model.chosen_ not in (job.model.method, "network"):
         warn(f"the forecast does not use the network, since {job.model.chosen_} validated better")
     tables = {out: job.model.predict(job.data, level=level)} if out else {}

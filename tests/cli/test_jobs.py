@@ -100,6 +100,11 @@ def test_the_learned_graph_and_the_references_are_written(stgraph):
     )
 
 
+def test_too_few_rows_for_a_graph(stgraph):
+    pd.read_csv("r.csv").head(12).to_csv("r.csv", index=False)
+    assert "too few" in stgraph(f"{JOBS['forecast']} --graph-out g.csv", status=1).err
+
+
 def test_what_is_suspect_is_a_warning(stgraph):
     table = pd.read_csv("r.csv")
     table.loc[5:9, "S03"] = -999

@@ -236,7 +236,7 @@ def test_a_sum_over_part_of_a_step_is_noted(series):
     hours = pd.date_range("2024-01-01", periods=75, freq="h")
     assert read(series(hours[:72]), resample="1D", aggregate="sum").notes == ()
     (note,) = read(series(hours), resample="1D", aggregate="sum").notes
-    assert "2024-01-04" in note and "3 times" in note
+    assert "2024-01-04" in note and "3 of the usual 24" in note
 
 
 def test_parts_of_a_date_under_other_names(series, refused):

@@ -200,8 +200,8 @@ def _note_partial_bins(axis: Axis, options: Options) -> None:
     for end in (0, -1) if len(sizes) > 2 else ():
         if sizes[end] < 0.9 * sizes[1:-1].min():
             options.notes.append(
-                f"the sum at {axis.times[end]} covers only part of its step ({sizes[end]:,} times, "
-                f"against {int(np.median(sizes[1:-1])):,} usually); if so, remove those rows"
+                f"the sum at {axis.times[end]} covers only part of its step ({sizes[end]:,} of "
+                f"the usual {int(np.median(sizes[1:-1])):,} times); if so, remove those rows"
             )
 
 
