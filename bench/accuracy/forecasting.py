@@ -38,6 +38,7 @@ def measure(run: str) -> None:
         "chosen": model.chosen_,
         "coverage_90": evaluation.coverage,
         "steps": model.history_.steps,
+        "kept_step": model.history_.best_step,
         "epochs": round(model.epochs_, 1),
         **cost,
     }

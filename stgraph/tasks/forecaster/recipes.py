@@ -26,7 +26,7 @@ _MOST_EDGES = 2**26  # in one batch: 256 MB for each [B, N, N] tensor
 _PAPER_EPOCHS = 100
 _DEFAULT_EPOCHS = 8
 _DEFAULT_NODES_PER_BATCH = 3300
-_DEFAULT_STEPS = (200, 10_000)
+_DEFAULT_STEPS = (200, 4_000)
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Re
         widths=(1,),
         depth=1,
         head=192,
-        dropout=0.1,
+        dropout=0.0,
         fold_time=True,
         correct_last=True,
         revin_spread=max(math.sqrt(2 * variance), 0.02),
@@ -110,10 +110,12 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Re
         steps = max(least, round(min(most / cost, _DEFAULT_EPOCHS * examples / batch)))
     schedule = Schedule(
         steps=steps,
-        learning_rate=6e-3,
+        learning_rate=3e-3,
         warmup=0.02,
-        weight_decay=0.1,
+        weight_decay=0.4,
+        average=0.995,
         rounds=max(1, min(10, steps // 20)),
+        patience=4,
         bfloat16=True,
         optimizer=Muon,
     )
