@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,12 @@ def _pack(node: Any, name: str, tensors: dict[str, torch.Tensor]) -> Any:
     if isinstance(node, torch.Tensor):
         tensors[name] = node.detach().to("cpu", copy=True).contiguous()
         return {"$tensor": name}
-    if isinstance(node, np.ndarray):
+    if isinstance(node, np.ndarray) and node.dtype.kind not in "OU":
         tensors[name] = torch.from_numpy(node.copy())
         return {"$array": name}
     if isinstance(node, Mapping):
         return {key: _pack(value, f"{name}/{key}", tensors) for key, value in node.items()}
-    if isinstance(node, list | tuple):
+    if isinstance(node, Collection) and not isinstance(node, str):
         return [_pack(value, f"{name}/{i}", tensors) for i, value in enumerate(node)]
     return node.item() if isinstance(node, np.generic) else node
 

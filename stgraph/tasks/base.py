@@ -124,16 +124,24 @@ class Estimator:
         return {option.name: getattr(self, option.name) for option in dataclasses.fields(self)}
 
     def set_params(self, **options: Any) -> Self:
-        """Change constructor arguments, for the next `fit`."""
+        """Change constructor arguments. A change to what is learned calls for a new `fit`."""
+        before = self._identity()
         vars(self).update(dataclasses.replace(self, **options).get_params())
+        if self._identity() != before:
+            vars(self).pop("chosen_", None)
         return self
 
     def _learning_options(self) -> dict[str, Any]:
         return {k: v for k, v in self.get_params().items() if k not in _LOCAL_OPTIONS}
 
+    def _identity(self) -> str:
+        """The options that make a fit another fit; more or less time does not."""
+        return repr(self._learning_options() | {"max_time": None})
+
     def _fingerprint(self, data: SensorData) -> str:
-        options = {**self._learning_options(), "max_time": None}
-        digest = hashlib.sha256(repr((self.job, options, data.ids, data.channels)).encode())
+        digest = hashlib.sha256(
+            repr((self.job, self._identity(), data.ids, data.channels)).encode()
+        )
         digest.update(np.ascontiguousarray(data.values).data)
         for table in (data.times, data.sensors, data.edges):
             if table is not None:

@@ -52,7 +52,7 @@ class Calibration:
         if not self.supports(level):
             raise InputError(
                 f"{self.errors.size} held-out readings are too few to calibrate "
-                f"{level:g}% intervals: fit on more data or lower the level"
+                f"{level:g}% intervals: fit on more sensors or rows, or lower the level"
             )
         half = self.errors[self._rank(level) - 1] * spread
         return estimate - half, estimate + half

@@ -1,5 +1,7 @@
 """What every estimator promises."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,3 +103,10 @@ def test_a_model_from_a_gpu_gives_the_same_on_the_cpu(job, tmp_path):
     model.save(tmp_path / "m.stg")
     on_cpu = job.predict(sg.load(tmp_path / "m.stg", device="cpu"))
     pd.testing.assert_frame_equal(on_cpu, job.predict(model), atol=1e-4 * np.nanstd(DATA.values))
+
+
+def test_changing_what_is_learned_calls_for_a_new_fit(job, model):
+    changed = copy.copy(model).set_params(verbose=True, max_time=5)
+    assert len(job.predict(changed))
+    with pytest.raises(sg.InputError, match="not fitted"):
+        job.predict(changed.set_params(seed=1))

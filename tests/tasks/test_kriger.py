@@ -103,7 +103,7 @@ def test_held_out_readings_reach_nothing_but_the_score(weather, options, tmp_pat
     for spoil in (None, 1e6, np.nan):
         values = data.values.copy()
         if spoil is not None:
-            values[:, :4] = spoil
+            values[:-1, :4] = spoil  # the last row leaves something to score
             values[76:] *= 1000
         result = sg.evaluate(kriger(**options), data.with_values(values), hidden=hidden)
         result.model.save(tmp_path / "m.stg")
@@ -225,3 +225,29 @@ def test_bad_sensors_and_places_are_named_before_a_fit(weather):
             model.check_places(given, at)
     with pytest.raises(sg.InputError, match="not fitted"):
         model.predict(data, places)
+
+
+def test_a_covariate_far_outside_the_sensors_is_flagged_and_widens(weather):
+    data, places = weather
+    model = kriger(method="universal-kriging", covariates=pd.Index(["elevation"])).fit(data)
+    at = places.iloc[[0, 0]].assign(elevation=[300, -9999]).reset_index(drop=True)
+    field = model.estimate(data, at, level=90)
+    assert field.unsupported.all(0).tolist() == [False, True]
+    usual, odd = (field.upper - field.lower).T
+    assert (odd > 5 * usual).all()
+
+
+def test_a_model_finds_its_channel_by_name(weather):
+    data, places = weather
+    model = kriger(method="idw").fit(data)
+    values = np.dstack([data.values + 50, data.values])
+    both = replace(data, values=values, channels=("humidity", *data.channels))
+    pd.testing.assert_frame_equal(model.predict(both, places), model.predict(data, places))
+    with pytest.raises(sg.InputError, match="fitted on 'temperature'"):
+        model.predict(replace(both, channels=("a", "b")), places)
+
+
+def test_forgotten_edges_are_an_error(road):
+    model, data, places, _ = road
+    with pytest.raises(sg.InputError, match="edges are needed"):
+        model.predict(replace(data, edges=None), places)

@@ -41,6 +41,8 @@ def backtest(
     """Fit on the other sensors before the last share `test` of time; score `hidden` after it."""
     ids, row = _hidden_ids(data, hidden, model.seed), split_row(data, test)
     truth = data.select(ids).values[row:, :, 0]
+    if np.isnan(truth).all():
+        raise InputError(f"the hidden sensors have no readings in the last {test:.0%} of the rows")
     visible = data.select(sorted(set(data.ids) - set(ids)))
     late = visible.slice(row)
     places = model.check_places(late, sensor_table(data, ids))

@@ -1,6 +1,7 @@
 """The classical methods behind one name each, and what they tell about an estimate's support."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,16 @@ from stgraph.baselines.variogram import Variogram, fit_variogram
 from stgraph.io.model_file import Tree
 
 METHODS = ("universal-kriging", "kriging", "idw", "nearest", "edge-mean", "mean")
+BY_DISTANCE = frozenset(METHODS) - {"edge-mean"}
 
 _REACH_IN_GAPS = 3
+
+
+class Support(NamedTuple):
+    """`[T, P]`: the error to expect, up to a factor, and where the sensors are out of reach."""
+
+    spread: np.ndarray
+    unsupported: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -57,11 +66,26 @@ class Classical:
         np.copyto(result, spatial.network_mean(values), where=np.isnan(result))
         return result
 
-    def spread(self, values: np.ndarray, distance: np.ndarray) -> np.ndarray:
-        """The error to expect, up to a factor: larger far from sensors and when they disagree."""
+    def support(
+        self, values: np.ndarray, layout: Layout, stale: np.ndarray | None = None
+    ) -> Support:
+        """How well `values` speak for each place. Rows marked `stale` stand in for other steps."""
+        distance = spatial.nearest_working(values, layout)[1]
+        if stale is not None:
+            distance[stale] = np.inf
+        known, asked = layout.sensors.covariates, layout.places.covariates
+        width = np.ptp(known, axis=0)
+        varies = width > 0
+        beyond = np.maximum(known.min(0) - asked, asked - known.max(0)) > width
+        # As in a regression, a slope's error counts the more the farther a covariate is from usual.
+        scores = (asked - known.mean(0))[:, varies] / known.std(0)[varies]
+        leverage = 1 + np.square(scores).sum(1) / len(known)
         # Half of the usual dispersion stays in, as one or two readings cannot show a disagreement.
         disagreement = spatial.dispersion(values) / self.dispersion + 0.5
-        return np.sqrt(self.ordinary.semivariance(distance)) * disagreement
+        return Support(
+            np.sqrt(self.ordinary.semivariance(distance) * leverage) * disagreement,
+            (distance > self.reach) | beyond[:, varies].any(1),
+        )
 
     def state(self) -> Tree:
         return {**vars(self), "ordinary": vars(self.ordinary), "universal": vars(self.universal)}

@@ -10,6 +10,7 @@ import pandas as pd
 
 from stgraph.baselines import spatial
 from stgraph.baselines.layout import Layout, spans
+from stgraph.data.geometry import coordinate_columns
 from stgraph.data.scaling import Scaler, never_negative
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
@@ -85,7 +86,7 @@ class Kriger(Estimator):
             raise InputError(f"learning_rate must be positive, not {self.learning_rate}")
         if not 0 < self.unobserved < 1:
             raise InputError(f"unobserved must be a share between 0 and 1, not {self.unobserved}")
-        if self.covariates and self.method not in ("default", "universal-kriging"):
+        if len(self.covariates) and self.method not in ("default", "universal-kriging"):
             raise InputError(
                 "covariates are used by the methods default and universal-kriging only"
             )
@@ -112,6 +113,7 @@ class Kriger(Estimator):
             data = data.select(np.compress(~silent, data.ids).tolist())
         ids, values, layout = self._prepare(data)
         self.geographic_, self.non_negative_ = layout.sensors.geographic, never_negative(values)
+        self.channel_, self.has_edges_ = data.channels[0], data.edges is not None
         self.classical_ = Classical.fit(values, layout.sensors)
         self.network_: Correction | PaperNetwork | None = None
         folds = make_folds(values, layout, run.rng(0))
@@ -150,12 +152,7 @@ class Kriger(Estimator):
         if chosen == "default":
             # An untrained network is kriging in float32, and must not win by its rounding.
             chosen = min(scores, key=lambda name: scores[name] * (1 + 1e-5 * (name == "network")))
-        spreads = []
-        for fold in folds:
-            now = fold.values[fold.rows]
-            spreads.append(
-                self.classical_.spread(now, spatial.nearest_working(now, fold.layout)[1])
-            )
+        spreads = [self.classical_.support(f.values[f.rows], f.layout).spread for f in folds]
         truth = pooled([fold.truth for fold in folds])
         self.calibration_ = Calibration.fit(truth, pooled(held_out[chosen]), pooled(spreads))
         return scores, chosen
@@ -200,15 +197,25 @@ class Kriger(Estimator):
             assert self.network_ is not None
             return self.network_.estimate(ids, values, rows, layout, self.classical_)
 
+    def _like_fit(self, data: SensorData, method: str) -> SensorData:
+        """`data` with the channel and the kind of graph that the fit had."""
+        columns = coordinate_columns(data.sensors)
+        if columns and (columns == ("lat", "lon")) != self.geographic_:
+            raise InputError(f"the model was not fitted on {','.join(columns)} coordinates")
+        if len(data.channels) > 1:
+            if self.channel_ not in data.channels:
+                raise InputError(f"the model was fitted on {self.channel_!r}, which the data lack")
+            values = data.values[..., [data.channels.index(self.channel_)]]
+            data = dataclasses.replace(data, values=values, channels=(self.channel_,))
+            self._check_data(data)
+        if self.has_edges_ and data.edges is None and method not in classical.BY_DISTANCE:
+            raise InputError("edges are needed: the model was fitted with them")
+        return data if self.has_edges_ else dataclasses.replace(data, edges=None)
+
     def _field(
         self, method: str, data: SensorData, places: pd.DataFrame, level: float | None, rows: slice
     ) -> Field:
-        ids, values, layout = self._prepare(data, places)
-        if layout.sensors.geographic != self.geographic_:
-            raise InputError(
-                f"the model was fitted on {'lat,lon' if self.geographic_ else 'x,y'} coordinates, "
-                "and these sensors have the other kind"
-            )
+        ids, values, layout = self._prepare(self._like_fit(data, method), places)
         asked = np.arange(len(values))[rows]
         source = _nearest_working_row(values)[asked]
         used, back = np.unique(source, return_inverse=True)
@@ -224,15 +231,12 @@ class Kriger(Estimator):
         bounds = [] if level is None else [np.empty_like(estimate), np.empty_like(estimate)]
         for span in spans(len(places), _CHUNK // len(asked)):
             part = layout.only(span)
-            distance = spatial.nearest_working(now, part)[1]
-            distance[source != asked] = np.inf
-            unsupported[:, span] = distance > self.classical_.reach
+            spread, unsupported[:, span] = self.classical_.support(now, part, source != asked)
             if on_edges:
                 unsupported[:, span] |= np.isnan(
                     spatial.edge_mean(now, part, self.classical_.width)
                 )
             if level is not None:
-                spread = self.classical_.spread(now, distance)
                 lower, upper = self.calibration_.bounds(estimate[:, span], spread, level)
                 bounds[0][:, span], bounds[1][:, span] = lower, upper
         if self.non_negative_ and never_negative(values):
@@ -267,6 +271,8 @@ class Kriger(Estimator):
 
     def _state(self) -> Tree:
         return {
+            "channel": self.channel_,
+            "has_edges": self.has_edges_,
             "geographic": self.geographic_,
             "non_negative": self.non_negative_,
             "follows_edges": self.follows_edges_,
@@ -277,6 +283,7 @@ class Kriger(Estimator):
 
     def _restore(self, state: Tree) -> None:
         self.geographic_, self.non_negative_ = state["geographic"], state["non_negative"]
+        self.channel_, self.has_edges_ = state["channel"], state["has_edges"]
         self.follows_edges_ = state["follows_edges"]
         self.classical_ = Classical.restore(state["classical"])
         self.calibration_ = Calibration(state["calibration"])
