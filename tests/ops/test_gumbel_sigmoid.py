@@ -2,12 +2,12 @@ import math
 
 import pytest
 import torch
-from tests.contract.targets import GPUS, INSTRUCTION_SETS, SHIMS, running_on
 from torch.utils.checkpoint import checkpoint
 
 from stgraph.native import backend
 from stgraph.ops.gumbel_sigmoid import gumbel_sigmoid
 from stgraph.reference.gumbel_sigmoid import philox, uniform
+from tests.contract.targets import GPUS, INSTRUCTION_SETS, SHIMS, running_on
 
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 SEED = torch.tensor(7)

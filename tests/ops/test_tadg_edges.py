@@ -2,11 +2,11 @@ import math
 
 import pytest
 import torch
-from tests.contract.targets import GPUS, INSTRUCTION_SETS, SHIMS, TARGETS, running_on
 
 from stgraph.native import backend
 from stgraph.ops.gumbel_sigmoid import gumbel_sigmoid
 from stgraph.ops.tadg_edges import tadg_edges
+from tests.contract.targets import GPUS, INSTRUCTION_SETS, SHIMS, TARGETS, running_on
 
 RANKS = (2, 1, 18)
 on_each_kernel = pytest.mark.parametrize("target", [*INSTRUCTION_SETS, SHIMS[-1], *GPUS])
