@@ -3,6 +3,7 @@
 The rivals get the layout that suits them: the observed nodes first, the same at every step.
 """
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 
@@ -93,6 +94,16 @@ def _case(
     )
 
 
+def _with_tf32(case: Case) -> Iterator[Case]:
+    """Near ties then go either way, so only the scores are compared."""
+    check = functools.partial(
+        torch.testing.assert_close, expected=case.ours.forward(), rtol=0, atol=1e-3
+    )
+    torch.set_float32_matmul_precision("high")
+    yield dataclasses.replace(case, name=f"{case.name}, TF32", flops=(0, 0), check=check)
+    torch.set_float32_matmul_precision("highest")
+
+
 def cases(quick: bool, device: torch.device) -> Iterator[Case]:
     yield _case((1, 4, 4, 8), device)
     if quick:
@@ -104,6 +115,8 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
         shapes = [(768, 104, 103, 64), (768, 442, 441, 64), (96, 4300, 4300, 64)]
     for shape in shapes:
         yield _case(shape, device, compiled=True)
+    if device.type == "cuda":
+        yield from _with_tf32(_case(shapes[1], device, compiled=True))
     yield _case(shapes[0], device, fuse=True, compiled=True)
     yield _case((768, 10, 10, 32), device, fuse=True)
     yield _case((1, 2000, 2000, 64), device)

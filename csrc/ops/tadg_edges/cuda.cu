@@ -192,7 +192,8 @@ struct Tile {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) edges_kernel(TadgEdgesArgs args) {
+__global__ void __launch_bounds__(kThreads, sizeof(Acc<T>) == 4 ? 2 : 1)
+    edges_kernel(TadgEdgesArgs args) {
   using A = Acc<T>;
   const ScalarSampler<A> sampler(args.seed, args.tau, args.hard);
   T* out = static_cast<T*>(args.out);
