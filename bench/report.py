@@ -1,7 +1,6 @@
-"""Draws a plot and a Markdown table from each stored result of `python -m bench`."""
+"""Redraws the manual's plots and tables from bench/results: `python -m bench.report`."""
 
-import argparse
-from pathlib import Path
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,10 +8,18 @@ from matplotlib.figure import Figure
 
 from bench.harness.measure import PASSES
 from bench.harness.summary import RESULTS, format_cell, summarise
+from bench.tables import TABLES
+
+DOCS = RESULTS.parents[1] / "docs"
+_BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def markdown(table: pd.DataFrame) -> str:
-    lines = [list(table.columns), ["---"] * table.shape[1], *table.map(format_cell).values.tolist()]
+    lines = [
+        list(map(str, table.columns)),
+        ["---"] * table.shape[1],
+        *table.map(format_cell).values.tolist(),
+    ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -39,18 +46,24 @@ def plot(summary: pd.DataFrame, title: str) -> Figure:
     return figure
 
 
+def _table(name: str) -> pd.DataFrame:
+    return TABLES[name]() if name in TABLES else summarise(pd.read_csv(RESULTS / f"{name}.csv"))
+
+
+def refreshed(page: str) -> str:
+    """`page` with a new table between each `<!-- table: NAME -->` and `<!-- end -->`."""
+    return _BLOCK.sub(lambda old: f"{old[1]}\n{markdown(_table(old[2]))}\n\n{old[3]}", page)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.report", description=__doc__)
-    default = RESULTS.parents[1] / "docs" / "images"
-    parser.add_argument("--plots", type=Path, default=default, help="the folder for the plots")
-    folder = parser.parse_args().plots
-    folder.mkdir(parents=True, exist_ok=True)
     for path in sorted(RESULTS.glob("op-*.csv")):
         rows = pd.read_csv(path)
-        op, first, summary = path.stem.split("-")[1], rows.iloc[0], summarise(rows)
+        op, first = path.stem.split("-")[1], rows.iloc[0]
         setting = f"{first['hardware']}, {first['threads']} threads, torch {first['torch']}"
-        plot(summary, f"{op}: {setting}").savefig(folder / f"{path.stem}.png", dpi=110)
-        print(f"### {op}\n\n{setting}.\n\n{markdown(summary)}\n")
+        figure = plot(summarise(rows), f"{op}: {setting}")
+        figure.savefig(DOCS / "images" / f"{path.stem}.png", dpi=110)
+    for page in (DOCS / "accuracy.md", DOCS / "performance.md"):
+        page.write_text(refreshed(page.read_text()))
 
 
 if __name__ == "__main__":

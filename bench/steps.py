@@ -1,6 +1,7 @@
 """One training step of each paper network, as `fit` runs it, against the plain model.
 
-A step is forward, backward, clipping and Adam. Both sides get the same weights and precision.
+A step is forward, backward, clipping and Adam. Both sides get the same weights and precision;
+on a GPU, float32 is timed with TF32 allowed.
 """
 
 import argparse
@@ -101,10 +102,14 @@ MODELS = {
 }
 
 
-def _step(side: Side, run: Run, *, ours: bool) -> timing.Call:
-    learner = Learner(side.model.train(), side.loss, Schedule(steps=1, learning_rate=1e-5), run)
-    if not ours:
-        learner.replay = None
+def allow_tf32(allowed: bool) -> None:
+    for backend in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):
+        backend.fp32_precision = "tf32" if allowed else "ieee"
+
+
+def _step(side: Side, run: Run, *, replay: bool) -> timing.Call:
+    schedule = Schedule(steps=1, learning_rate=1e-5, replay=replay)
+    learner = Learner(side.model.train(), side.loss, schedule, run)
     step = functools.partial(learner.step, side.batch, 0, 0.0)
     for _ in range(5 if run.device.type == "cuda" else 1):
         step()
@@ -114,17 +119,19 @@ def _step(side: Side, run: Run, *, ours: bool) -> timing.Call:
 def measure(
     ours: Side, plain: Side, run: Run, seconds: float, compiled: bool
 ) -> Iterator[dict[str, Any]]:
-    calls = {"stgraph": _step(ours, run, ours=True), "plain": _step(plain, run, ours=False)}
+    calls = {"stgraph": _step(ours, run, replay=True), "plain": _step(plain, run, replay=False)}
     if compiled:
         model = torch.compile(copy.deepcopy(plain.model), dynamic=False)
-        calls["compiled"] = _step(plain._replace(model=model), run, ours=False)
+        calls["compiled"] = _step(plain._replace(model=model), run, replay=False)
+    # A replay allocates nothing: its memory is that of the step which it captured.
+    eager = calls | {"stgraph": _step(ours, run, replay=False)}
     for name, (low, median, high) in timing.quartiles(calls, run.device, seconds).items():
         yield {
             "variant": name,
             "median_ms": 1e3 * median,
             "q25_ms": 1e3 * low,
             "q75_ms": 1e3 * high,
-            "peak_mb": timing.peak_bytes(calls[name], run.device) / 1e6,
+            "peak_mb": timing.peak_bytes(eager[name], run.device) / 1e6,
         }
 
 
@@ -144,11 +151,10 @@ def main() -> None:
         rows = []
         for batch, size in shapes:
             torch.manual_seed(0)
-            torch.set_float32_matmul_precision("highest")
+            allow_tf32(False)
             ours, plain = build(batch, size, device)
             torch.testing.assert_close(ours.value(), plain.value(), rtol=1e-3, atol=0)
-            if device.type == "cuda":
-                torch.set_float32_matmul_precision("high")
+            allow_tf32(True)
             for precision in precisions:
                 run = Run(device=device, precision=precision)
                 compiled = options.compile and not rows

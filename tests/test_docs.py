@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from bench.report import refreshed
 from stgraph.cli.demo import write_examples
 
 ROOT = Path(__file__).parent.parent
@@ -38,3 +39,9 @@ def test_links_resolve(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", ["accuracy.md", "performance.md"])
+def test_tables_are_those_of_the_stored_results(page):
+    text = (ROOT / "docs" / page).read_text()
+    assert "<!-- table:" in text and refreshed(text) == text

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from stgraph.io.model_file import Tree
+from stgraph.training import ranks
 from stgraph.training.batch import Pieces, map_tensors
 from stgraph.training.precision import fast_bfloat16
 from stgraph.training.replay import Recorder, Replay
@@ -39,8 +40,8 @@ class Learner:
             run.precision == "auto" and schedule.bfloat16 and fast_bfloat16(run.device)
         )
         self._objective: nn.Module = _Objective(model, loss, run.device.type, bfloat16)
-        if run.distributed:
-            run.join()
+        if ranks.distributed():
+            ranks.join(run.device)
             self._objective = nn.parallel.DistributedDataParallel(
                 self._objective, find_unused_parameters=True
             )
@@ -49,7 +50,7 @@ class Learner:
         self._averages: list[Tensor] = list(self.kept.parameters())
         self._optimizer = schedule.optimizer(model, schedule.weight_decay)
         self.replay: Replay | None = None
-        if run.device.type == "cuda" and not run.distributed:
+        if run.device.type == "cuda" and schedule.replay and not ranks.distributed():
             self.replay = Replay(self._differentiate, self._weights, Recorder(run.device))
 
     def _differentiate(self, batch: Any) -> None:

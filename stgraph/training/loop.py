@@ -12,8 +12,10 @@ from rich import progress as bars
 from rich.console import Console
 from torch import Tensor, nn
 
+from stgraph.errors import InputError
 from stgraph.training.learner import Learner
-from stgraph.training.run import Run, full_precision, rank
+from stgraph.training.ranks import largest, rank
+from stgraph.training.run import Run, full_precision
 from stgraph.training.schedule import Schedule
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -82,7 +84,7 @@ def train(
         if validate is not None:
             before = time.monotonic()
             with full_precision():
-                score = run.agree(float(validate(learner.kept.eval())))  # type: ignore[arg-type]
+                score = largest(float(validate(learner.kept.eval())))  # type: ignore[arg-type]
             validation_seconds = time.monotonic() - before
             history.scores.append([history.steps, score])
         finite = all(weight.isfinite().all() for weight in learner.kept.parameters())
@@ -95,16 +97,22 @@ def train(
     def clock(resumed_at: float) -> float:
         usable = allowed - validation_seconds
         spent = (time.monotonic() - started) / usable if usable > 0 else 1.0
-        return run.agree(resumed_at + (1 - resumed_at) * spent)
+        share = largest(math.inf if run.interrupted else resumed_at + (1 - resumed_at) * spent)
+        run.interrupted |= share == math.inf
+        return share
 
-    if run.checkpoint and (saved := run.checkpoint.get(stage)):
+    saved = run.checkpoint.get(stage) if run.checkpoint else None
+    done = saved["history"]["steps"] if saved else 0
+    if largest(done) != -largest(-done):
+        raise InputError("checkpoint must be on a disk that every process reads")
+    if saved:
         learner.restore(saved["learner"])
         history, best = History(**saved["history"]), saved["best"]
     else:
         end_round()
     resumed_at, patience = history.progress, schedule.patience or math.inf
 
-    with _progress_bar(run.verbose) as bar:
+    with _progress_bar(run.verbose) as bar, run.deferring_ctrl_c():
         task = bar.add_task(stage, total=1.0, note="")
         try:
             while schedule.steps and history.progress < 1 and history.rounds_since_best < patience:
@@ -125,7 +133,7 @@ def train(
                 end_round()
                 if validate is not None:
                     bar.update(task, note=f", best validation score {history.best_score:.4g}")
-                if run.checkpoint:
+                if run.checkpoint and not run.interrupted:
                     state = {"learner": learner.state(), "history": vars(history), "best": best}
                     run.checkpoint.put(stage, state)
         except KeyboardInterrupt:

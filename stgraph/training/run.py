@@ -2,6 +2,8 @@
 
 import math
 import os
+import signal
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +11,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-import torch.distributed as dist
 
 from stgraph.errors import InputError
 from stgraph.training.checkpoint import Checkpoint
+from stgraph.training.ranks import distributed
+from stgraph.training.ranks import rank as rank
 
 
 def pick_device(name: str | torch.device) -> torch.device:
@@ -31,15 +34,6 @@ def pick_device(name: str | torch.device) -> torch.device:
         if (device.index or 0) >= torch.cuda.device_count():
             raise InputError(f"device {name}: torch sees {torch.cuda.device_count()} GPUs")
     return device
-
-
-def rank() -> int:
-    """This process's rank under `torchrun`, else 0. Only rank 0 prints and writes."""
-    return int(os.environ.get("RANK", 0)) if _world_size() > 1 else 0
-
-
-def _world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1))
 
 
 @contextmanager
@@ -101,19 +95,14 @@ class Run:
             self.seed_torch()
             yield
 
-    @property
-    def distributed(self) -> bool:
-        return _world_size() > 1
-
-    def join(self) -> None:
-        """Join the other processes of `torchrun`, unless the caller already has."""
-        if not dist.is_initialized():
-            dist.init_process_group("cpu:gloo,cuda:nccl" if self.device.type == "cuda" else "gloo")
-
-    def agree(self, value: float) -> float:
-        """Rank 0's `value`: clocks and rounding differ, and all ranks must decide alike."""
-        if not self.distributed:
-            return value
-        shared = torch.tensor(value, dtype=torch.float64)
-        dist.broadcast(shared, 0)
-        return float(shared)
+    @contextmanager
+    def deferring_ctrl_c(self) -> Iterator[None]:
+        """Among several processes, only note Ctrl-C: one that left a step would hang the others."""
+        if not distributed() or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        before = signal.signal(signal.SIGINT, lambda *_: setattr(self, "interrupted", True))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, before)

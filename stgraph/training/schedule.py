@@ -25,6 +25,7 @@ class Schedule:
         rounds: How often to validate and checkpoint, evenly spread.
         patience: Stop after this many rounds without a better score.
         bfloat16: Whether accuracy holds in bfloat16, so that precision "auto" may use it.
+        replay: False where a step calls a library that a CUDA graph cannot capture.
         optimizer: Builds the optimiser from the model and the weight decay.
     """
 
@@ -38,6 +39,7 @@ class Schedule:
     rounds: int = 10
     patience: int | None = None
     bfloat16: bool = False
+    replay: bool = True
     optimizer: Callable[[nn.Module, float], optim.Optimizer] = adamw
 
     def rate(self, progress: float) -> float:

@@ -1,0 +1,155 @@
+"""The manual's tables, each made from the stored results."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from bench.harness.summary import RESULTS
+
+TABLES: dict[str, Callable[[], pd.DataFrame]] = {}
+
+
+def table(make: Callable[[], pd.DataFrame]) -> Callable[[], pd.DataFrame]:
+    TABLES[make.__name__.replace("_", "-")] = make
+    return make
+
+
+def _read(name: str) -> pd.DataFrame:
+    return pd.read_csv(RESULTS / f"{name}.csv")
+
+
+def _wide(
+    rows: pd.DataFrame, values: str, index: str, columns: str, digits: int = 4
+) -> pd.DataFrame:
+    """Means to `digits` significant digits, best row first."""
+    wide = rows.pivot_table(values, index, columns)
+    wide = wide.loc[wide.rank(pct=True).mean(axis=1).sort_values(kind="stable").index]
+    return wide.map(f"{{:#.{digits}g}}".format, na_action="ignore").reset_index()
+
+
+def _fits(rows: pd.DataFrame, keys: list[str], coverage: str = "coverage_90") -> pd.DataFrame:
+    """What each fit chose, covered and cost."""
+    fits = rows.dropna(subset="chosen").groupby(keys)
+    columns = {
+        "used": fits["chosen"].agg(lambda names: ", ".join(dict.fromkeys(names))),
+        "90% covers": fits[coverage].mean().map("{:.1f}".format),
+        **({"steps": fits["steps"].mean()} if "steps" in rows else {}),
+        "CPU s": fits["cpu_s"].mean(),
+        "wall s": fits["wall_s"].mean(),
+        "threads": fits["threads"].max(),
+    }
+    return pd.DataFrame(columns).reset_index()
+
+
+@table
+def kriging() -> pd.DataFrame:
+    return _wide(_read("accuracy-kriging"), "MAE", "method", "data")
+
+
+@table
+def kriging_fits() -> pd.DataFrame:
+    return _fits(_read("accuracy-kriging"), ["method", "data"], "coverage")
+
+
+@table
+def traffic() -> pd.DataFrame:
+    rows = _read("accuracy-forecasting").query("dataset == 'metr-la'")
+    own = rows["chosen"].notna() | (rows["run"] == "metr-la")
+    return rows[own].sort_values("MAE")[["run", "method", "MAE", "RMSE", "MAPE", "WAPE"]]
+
+
+@table
+def exchange() -> pd.DataFrame:
+    rows = _read("accuracy-forecasting").query("dataset == 'exchange-rate'")
+    return _wide(rows, "RSE", "method", "horizon", digits=3)
+
+
+@table
+def forecasting_fits() -> pd.DataFrame:
+    return _fits(_read("accuracy-forecasting"), ["run"])
+
+
+def _cold() -> pd.DataFrame:
+    rows = _read("accuracy-coldstart")
+    return rows.assign(
+        column=rows["data"].str.removesuffix("-temperature-grid") + " " + rows["task"]
+    )
+
+
+@table
+def coldstart() -> pd.DataFrame:
+    return _wide(
+        _cold().query("row in ('classical', 'default', 'paper')"), "RMSE", "method", "column"
+    )
+
+
+@table
+def coldstart_fits() -> pd.DataFrame:
+    return _fits(_cold().query("row in ('default', 'paper')"), ["row", "column"])
+
+
+@table
+def coldstart_shares() -> pd.DataFrame:
+    rows = _cold().query("row == 'shares' and method != 'network'")
+    return rows.pivot_table("RMSE", ["column", "method"], "known").reset_index()
+
+
+@table
+def coldstart_ablations() -> pd.DataFrame:
+    rows = _cold().query("row not in ('classical', 'default', 'paper', 'shares')")
+    return _wide(rows, "RMSE", "row", "column")
+
+
+@table
+def imputation() -> pd.DataFrame:
+    rows = _read("accuracy-imputation").query("row in ('default', 'paper')")
+    rows = rows[(rows["row"] == "default") | rows["chosen"].notna()]
+    return rows.sort_values("MAE")[["method", "MAE", "RMSE"]]
+
+
+@table
+def imputation_fits() -> pd.DataFrame:
+    return _fits(_read("accuracy-imputation").query("row in ('default', 'paper')"), ["row"])
+
+
+@table
+def steps() -> pd.DataFrame:
+    paths = sorted(RESULTS.glob("step-*-cpu.csv"))
+    rows = pd.concat(pd.read_csv(path).assign(model=path.stem.split("-")[1]) for path in paths)
+    wide = rows.pivot_table(["median_ms", "peak_mb"], ["model", "case", "precision"], "variant")
+    ms, memory = wide["median_ms"], wide["peak_mb"]
+    columns = {
+        "ms": ms["stgraph"],
+        "plain ms": ms["plain"],
+        "speed-up": ms["plain"] / ms["stgraph"],
+        "over compiled": ms.reindex(columns=["compiled"])["compiled"] / ms["stgraph"],
+        "peak MB": memory["stgraph"],
+        "plain MB": memory["plain"],
+    }
+    return pd.DataFrame(columns).reset_index()
+
+
+def _measured(name: str) -> pd.DataFrame:
+    """The columns before those that describe the machine."""
+    return _read(name).loc[:, :"hardware"].drop(columns="hardware")
+
+
+@table
+def jobs() -> pd.DataFrame:
+    return _measured("jobs").dropna(subset="size").drop(columns="command")
+
+
+@table
+def commands() -> pd.DataFrame:
+    return _read("jobs").dropna(subset="command")[["job", "command"]].set_axis(["", "s"], axis=1)
+
+
+@table
+def kriging_scale() -> pd.DataFrame:
+    return _measured("kriging").rename(columns=lambda name: name.replace("_", " "))
+
+
+@table
+def reading() -> pd.DataFrame:
+    rows = _read("reading")[["layout", "readings", "stgraph_s", "pyarrow_s", "ratio"]]
+    return rows.astype({"readings": float}).rename(columns=lambda name: name.replace("_", " "))
