@@ -40,7 +40,7 @@ def leads() -> bool:
     """Whether this process prints and writes. Under `torchrun`, only rank 0 does."""
     if "RANK" not in os.environ:  # spares `check` the import of torch
         return True
-    from stgraph.training.run import rank
+    from stgraph.training.ranks import rank
 
     return rank() == 0
 

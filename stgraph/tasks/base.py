@@ -18,7 +18,8 @@ from stgraph.errors import InputError
 from stgraph.io.atomic import PathLike
 from stgraph.io.model_file import Tree, read_tree, write_tree
 from stgraph.training.checkpoint import Checkpoint
-from stgraph.training.run import Run, pick_device, rank
+from stgraph.training.ranks import rank
+from stgraph.training.run import Run, pick_device
 
 if TYPE_CHECKING:
     from stgraph.tasks.evaluation import Evaluation

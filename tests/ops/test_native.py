@@ -3,6 +3,7 @@
 import os
 import types
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -129,3 +130,9 @@ def test_build_info():
     info = build_info()
     assert info["instruction set"] == INSTRUCTION_SETS[-1]
     assert (info["CUDA build"] != "none") == modules.CUDA_BUILT
+
+
+def test_the_compiled_module_links_no_torch():
+    """This is why another version of torch needs no rebuild."""
+    binary = Path(modules.load_module("cpu").__file__).read_bytes()
+    assert b"libtorch" not in binary and b"libc10" not in binary
