@@ -40,6 +40,12 @@ _LEAST_WINDOWS = 16
 _VALIDATION_CELLS = 2_000_000
 
 
+def _best(scores: dict[str, float]) -> str:
+    """The first method within rounding of the lowest score: the simpler ones come first."""
+    lowest = np.nanmin([np.inf, *scores.values()])
+    return next((name for name in scores if scores[name] <= lowest * (1 + 1e-6)), METHODS[0])
+
+
 def _origin(data: SensorData, at: Any) -> int:
     return len(data.times) - 1 if at is None else row_at(data.times, at, "at")
 
@@ -223,11 +229,7 @@ class Forecaster(Estimator):
 
         forecast = partial(self._forecast, past=past, origins=origins)
         scores = {name: mae(truth, forecast(name)) for name in compared} if checkable else {}
-        chosen = self.method
-        if chosen == "default":
-            chosen = min(
-                scores, key=lambda m: np.nan_to_num(scores[m], nan=np.inf), default=METHODS[0]
-            )
+        chosen = _best(scores) if self.method == "default" else self.method
         self._spread = Spread.fit(past, origins, leads, forecast(chosen) if checkable else truth)
         if chosen in METHODS:
             # Classical methods are cheap to fit again, so the final one sees the latest rows too.
