@@ -33,4 +33,22 @@ void parallel_for(const Context& context, int64_t count, int64_t grain, const Bo
   body(int64_t{0}, count, 0);
 }
 
+// The same in at most one piece a thread, and the same piece at each call: for evenly spread work
+// that is quicker while its data stay in one core's cache.
+template <class Body>
+void parallel_shares(const Context& context, int64_t count, int64_t grain, const Body& body) {
+  if (count <= 0) return;
+#ifdef _OPENMP
+  if (context.threads > 1 && count > std::max<int64_t>(grain, 1)) {
+    const int64_t piece = std::max(grain, ceil_div(count, context.threads));
+#pragma omp parallel for schedule(static) num_threads(context.threads)
+    for (int64_t begin = 0; begin < count; begin += piece) {
+      body(begin, std::min(begin + piece, count), omp_get_thread_num());
+    }
+    return;
+  }
+#endif
+  body(int64_t{0}, count, 0);
+}
+
 }  // namespace stg

@@ -95,15 +95,30 @@ STG_INLINE Stored<T> narrow(Vec<Wide<T>> value) {
   }
 }
 
+// The lanes of a, and then of b, with these numbers.
+template <size_t... from, class V>
+STG_INLINE V shuffle(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, from...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){from...});
+#endif
+}
+
 template <int half, class V, size_t... lane>
 STG_INLINE V interleave(V a, V b, std::index_sequence<lane...>) {
   constexpr size_t lanes = sizeof...(lane);
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, (half * lanes / 2 + lane / 2 + lane % 2 * lanes)...);
-#else
-  return __builtin_shuffle(a, b,
-                           decltype(a < b){(half * lanes / 2 + lane / 2 + lane % 2 * lanes)...});
-#endif
+  return shuffle<(half * lanes / 2 + lane / 2 + lane % 2 * lanes)...>(a, b);
+}
+
+// Two shuffles that are single fast instructions. Within each 16 bytes, the first interleaves the
+// low (or high) halves of a and b. The second takes the even (or odd) 16 bytes of a, then of b.
+template <bool within, int half, class V, size_t... lane>
+STG_INLINE V mix(V a, V b, std::index_sequence<lane...>) {
+  constexpr size_t lanes = sizeof...(lane), group = 16 / sizeof(a[0]);
+  return shuffle<(within
+                      ? lane - lane % group + (half * group + lane % group) / 2 + lane % 2 * lanes
+                      : (lane / group * 2 + half) * group + lane % group)...>(a, b);
 }
 
 }  // namespace detail
@@ -191,14 +206,22 @@ STG_INLINE auto reduce_max(V value) {
 template <class V, size_t lanes>
 STG_INLINE void transpose(V (&rows)[lanes]) {
   static_assert(sizeof(V) == lanes * sizeof(rows[0][0]));
+  constexpr size_t group = 16 / sizeof(rows[0][0]);
+  constexpr std::make_index_sequence<lanes> all;
 #pragma GCC unroll 4
   for (size_t round = 1; round < lanes; round *= 2) {
     V mixed[lanes];
 #pragma GCC unroll 8
     for (size_t i = 0; i < lanes / 2; ++i) {
-      const V a = rows[i], b = rows[i + lanes / 2];
-      mixed[2 * i] = detail::interleave<0>(a, b, std::make_index_sequence<lanes>{});
-      mixed[2 * i + 1] = detail::interleave<1>(a, b, std::make_index_sequence<lanes>{});
+      if (round < group) {  // first the squares of 16 bytes, each in its place
+        const size_t from = i + i / (group / 2) * (group / 2);
+        mixed[2 * i] = detail::mix<true, 0>(rows[from], rows[from + group / 2], all);
+        mixed[2 * i + 1] = detail::mix<true, 1>(rows[from], rows[from + group / 2], all);
+      } else {
+        const size_t from = i + i / group * group;
+        mixed[i] = detail::mix<false, 0>(rows[from], rows[from + group], all);
+        mixed[i + lanes / 2] = detail::mix<false, 1>(rows[from], rows[from + group], all);
+      }
     }
 #pragma GCC unroll 16
     for (size_t i = 0; i < lanes; ++i) rows[i] = mixed[i];

@@ -1,3 +1,4 @@
+import functools
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import torch
 from stgraph.graph import Graph
 from stgraph.ops import aggregate, backend
 from tests.contract.spec import randn, random_graph
-from tests.contract.targets import GPUS, TARGETS, device_fixture
+from tests.contract.targets import GPUS, INSTRUCTION_SETS, TARGETS, device_fixture, running_on
 
 ONE_EDGE = {
     "edges": lambda: Graph.from_edges([[0], [1]]),
@@ -77,6 +78,39 @@ def test_one_gradient_alone_equals_its_part_of_both(wanted, device):
 
     values = (randn(3, 9, 20).to(device), graph.weight)
     assert torch.equal(gradients(wanted)[0], gradients(0, 1)[wanted])
+
+
+def sensors_and_places():
+    source, target = torch.randint(19, 24, (9000,)), torch.randint(4500, (9000,))
+    return Graph.from_edges(torch.stack([source, target]), torch.rand(9000) + 0.1, num_nodes=4500)
+
+
+# The CPU scatters the gradient of a few senders, and pads the odd rows of a dense graph.
+@pytest.mark.parametrize("target", INSTRUCTION_SETS)
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(
+    ("build", "batch", "channels", "direction"),
+    [(sensors_and_places, batch, channels, "in") for batch, channels in [(70, 1), (9, 5)]]
+    + [(lambda: random_graph(150, 1500), 5, channels, "both") for channels in (11, 24, 67)],
+)
+def test_special_shapes_equal_the_twin(build, batch, channels, direction, masked, target, request):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.manual_seed(0)
+    graph = build().to("cpu", torch.float32)
+    x = torch.randn(batch, graph.num_nodes, channels)
+    mask = torch.rand(x.shape[:2]) < 0.7 if masked else None
+    x = (x.masked_fill(~mask[..., None], torch.nan) if masked else x).requires_grad_()
+
+    def run(threads):
+        torch.set_num_threads(threads)
+        y = aggregate(x, graph, direction=direction, mask=mask)
+        return y, *torch.autograd.grad(y, x, y.detach().cos())
+
+    with running_on(target):
+        one, several = run(1), run(4)
+    torch.testing.assert_close(one, several, rtol=0, atol=0)
+    with backend("reference"):
+        torch.testing.assert_close(one, run(1), rtol=1e-4, atol=1e-4)
 
 
 def test_replacing_the_graph_before_backward_raises():

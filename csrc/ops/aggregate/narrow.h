@@ -33,12 +33,19 @@ class Kernels {
   }
 
   void grad_x(const void* grad_y, void* target) const {
+    const auto [first, last] = sender_range();
+    if (args.nodes >= 64 * (last - first + 64)) return scatter(grad_y, first, last, target);
+    const Receivers<A> receivers(args, context);
     for_each_band(
         args.receivers(0), args.receivers(sides - 1), sides * span,
         [&](const Block<A>& block, Cell<A>* tile) {
-          block.read_gradient(grad_y, tile + block.begin * sides * span);
+          tile += block.begin * sides * span;
+          block.read(grad_y, sides * args.channels, tile);
+          if (args.mask) block.apply_scale(tile);
         },
-        [&](const Block<A>& block, const Cell<A>* tile) { grad_x_block(block, tile, target); });
+        [&](const Block<A>& block, const Cell<A>* tile) {
+          grad_x_block(block, receivers, tile, target);
+        });
   }
 
   // Parallel over nodes only, so that each edge sums its bands in order.
@@ -48,11 +55,12 @@ class Kernels {
       parallel_blocks(band, [&](const Block<A>& block) { fill_x(block, tile.get()); });
       for (int64_t side = 0; side < sides; ++side) {
         const Csr csr = args.senders(side);
-        parallel_rows(context, csr, csr, 1, 2 * span, [&](int64_t, int64_t begin, int64_t end) {
-          for_each_block(band, begin, end, [&](const Block<A>& block) {
-            grad_weight_block(block, tile.get(), side, grad_y, total);
-          });
-        });
+        parallel_rows(context, csr, csr, 1, 2 * span,
+                      [&](int64_t, int64_t begin, int64_t end, int) {
+                        for_each_block(band, begin, end, [&](const Block<A>& block) {
+                          grad_weight_block(block, tile.get(), side, grad_y, total);
+                        });
+                      });
       }
     }
   }
@@ -80,8 +88,9 @@ class Kernels {
 
   template <class Body>
   void parallel_blocks(int64_t band, const Body& body) const {
-    parallel_for(context, args.nodes, 128 * kBlockNodes,
-                 [&](int64_t begin, int64_t end, int) { for_each_block(band, begin, end, body); });
+    parallel_shares(context, args.nodes, 128 * kBlockNodes, [&](int64_t begin, int64_t end, int) {
+      for_each_block(band, begin, end, body);
+    });
   }
 
   // Calls fill(block, tile) on every block of a band, and then use(block, tile) on every block.
@@ -91,7 +100,7 @@ class Kernels {
     if (bands >= 2 * context.threads) {  // each thread keeps a tile in its own cache
       const int64_t size = args.nodes * cells + W;
       const auto tiles = allocate(context.threads * size);
-      parallel_for(context, bands, 2000 / size, [&](int64_t begin, int64_t end, int thread) {
+      parallel_shares(context, bands, 2000 / size, [&](int64_t begin, int64_t end, int thread) {
         Cell<A>* tile = tiles.get() + thread * size;
         for (int64_t band = begin; band < end; ++band) {
           for_each_block(band, 0, args.nodes, [&](const Block<A>& block) { fill(block, tile); });
@@ -103,7 +112,7 @@ class Kernels {
     const auto tile = allocate(args.nodes * cells);
     for (int64_t band = 0; band < bands; ++band) {
       parallel_blocks(band, [&](const Block<A>& block) { fill(block, tile.get()); });
-      parallel_rows(context, a, b, 1, cells, [&](int64_t, int64_t begin, int64_t end) {
+      parallel_rows(context, a, b, 1, cells, [&](int64_t, int64_t begin, int64_t end, int) {
         for_each_block(band, begin, end, [&](const Block<A>& block) { use(block, tile.get()); });
       });
     }
@@ -128,7 +137,7 @@ class Kernels {
     A total = 0;
     for_each_neighbour(csr, row, [&](int64_t other, int64_t edge) STG_INLINE_LAMBDA {
       const A w = weight[edge];
-      const Cell<A>* first = cells + other * stride;
+      const Cell<A>* first = opaque(cells + other * stride);
       total += w;
       STG_EACH(v, W) sum[v] += w * first[v].value;
     });
@@ -181,17 +190,22 @@ class Kernels {
     if (args.mask) block.write(scale, sides, static_cast<A*>(args.scale));
   }
 
-  STG_NOINLINE void grad_x_block(const Block<A>& block, const Cell<A>* tile, void* target) const {
+  STG_NOINLINE void grad_x_block(const Block<A>& block, const Receivers<A>& receivers,
+                                 const Cell<A>* tile, void* target) const {
     Cell<A> grad[kBlockCells], mask[kBlockNodes * 4];
-    const Csr first = args.receivers(0), second = args.receivers(sides - 1);
-    const A* weight = static_cast<const A*>(args.weight);
+    const int64_t begin = block.begin, end = block.end, span = this->span, sides = this->sides;
     for (int64_t k = 0; k < span; k += W) {
-      for (int64_t j = block.begin; j < block.end; ++j) {
+      for (int64_t j = begin; j < end; ++j) {
         Vec<A> sum[W] = {};
-        gather(first, j, weight, tile + k, sides * span, sum);
-        if (sides == 2) gather(second, j, weight, tile + span + k, sides * span, sum);
+        for (int64_t side = 0; side < sides; ++side) {
+          const Cell<A>* cells = tile + side * span + k;
+          receivers.for_each(side, j, [&](int64_t i, A w) STG_INLINE_LAMBDA {
+            const Cell<A>* first = opaque(cells + i * sides * span);
+            STG_EACH(v, W) sum[v] += w * first[v].value;
+          });
+        }
         STG_EACH(v, W) {
-          if (k + v < span) grad[(j - block.begin) * span + k + v].value = sum[v];
+          if (k + v < span) grad[(j - begin) * span + k + v].value = sum[v];
         }
       }
     }
@@ -199,10 +213,76 @@ class Kernels {
     block.write(grad, args.channels, target);
   }
 
+  // The nodes outside this range send nothing.
+  std::pair<int64_t, int64_t> sender_range() const {
+    if (sides == 2) return {0, args.nodes};
+    const Csr csr = args.receivers(0);
+    int64_t first = 0, last = args.nodes;
+    while (first < last && csr.start(first + 1) == 0) ++first;
+    while (first < last && csr.start(last - 1) == csr.start(args.nodes)) --last;
+    return {first, last};
+  }
+
+  // grad_x where few nodes send to many, as sensors to places. Gathering would jump all over a huge
+  // tile. Here each of a fixed number of groups of receivers adds into a small one, in order.
+  void scatter(const void* grad_y, int64_t first, int64_t last, void* target) const {
+    constexpr int64_t groups = 16;
+    const int64_t size = (last - first) * span;
+    const auto sums = allocate(groups * size);
+    for (int64_t band = 0; band < bands; ++band) {
+      parallel_shares(context, groups, 1, [&](int64_t begin, int64_t end, int) {
+        for (int64_t group = begin; group < end; ++group) {
+          Cell<A>* own = sums.get() + group * size;
+          std::fill_n(own, size, Cell<A>{});
+          for_each_block(
+              band, args.nodes * group / groups, args.nodes * (group + 1) / groups,
+              [&](const Block<A>& block) { scatter_block(block, grad_y, first, last, own); });
+        }
+      });
+      parallel_blocks(band, [&](const Block<A>& block) {
+        Cell<A> grad[kBlockCells], mask[kBlockNodes * 4];
+        std::fill_n(grad, kBlockNodes * span, Cell<A>{});
+        const int64_t from = std::max(block.begin, first), to = std::min(block.end, last);
+        for (int64_t k = from * span; k < to * span; ++k) {
+          for (int64_t group = 0; group < groups; ++group) {
+            grad[k - block.begin * span].value += sums[group * size + k - first * span].value;
+          }
+        }
+        if (args.mask && from < to) block.apply_mask(grad, mask);
+        block.write(grad, args.channels, target);
+      });
+    }
+  }
+
+  STG_NOINLINE void scatter_block(const Block<A>& block, const void* grad_y, int64_t first,
+                                  int64_t last, Cell<A>* sums) const {
+    Cell<A> grad[kBlockCells];
+    block.read(grad_y, args.channels, grad);
+    block.apply_scale(grad);
+    const Csr csr = args.senders(0);
+    const A* weight = static_cast<const A*>(args.weight);
+    const int64_t begin = block.begin, end = block.end, span = this->span;
+    for (int64_t k = 0; k < span; k += W) {
+      for (int64_t i = begin; i < end; ++i) {
+        Vec<A> own[W];
+        STG_EACH(v, W) own[v] = grad[(i - begin) * span + k + v].value;
+        for_each_neighbour(csr, i, [&](int64_t j, int64_t edge) STG_INLINE_LAMBDA {
+          if (uint64_t(j - first) >= uint64_t(last - first)) return;
+          const A w = weight[edge];
+          Cell<A>* sum = opaque(sums + (j - first) * span + k);
+          STG_EACH(v, W) {
+            if (k + v < span) sum[v].value += w * own[v];
+          }
+        });
+      }
+    }
+  }
+
   STG_NOINLINE void grad_weight_block(const Block<A>& block, const Cell<A>* tile, int64_t side,
                                       const void* grad_y, A* total) const {
     Cell<A> grad[kBlockCells], y[kBlockCells];
-    block.read_gradient(grad_y, grad);
+    block.read(grad_y, sides * args.channels, grad);
+    block.apply_scale(grad);
     if (args.normalize) block.read(static_cast<const void*>(args.y), sides * args.channels, y);
     const Cell<A>* mask = tile + args.nodes * span;
     const Csr csr = args.senders(side);
@@ -226,10 +306,12 @@ template <class A, class Body>
 void with_kernels(const AggregateArgs& args, const Context& context, const Body& body) {
   int64_t height = 1;
   while (2 * height * args.channels <= 4 && height * kLanes<A> < args.batch) height *= 2;
-  if (height * args.channels > 2)
-    body(Kernels<A, 4>(args, context, height));
-  else
-    body(Kernels<A, 2>(args, context, height));
+  const int64_t span = height * args.channels;
+  switch (ceil_div(span, ceil_div(span, 4))) {
+    case 4: return body(Kernels<A, 4>(args, context, height));
+    case 3: return body(Kernels<A, 3>(args, context, height));
+    default: return body(Kernels<A, 2>(args, context, height));
+  }
 }
 
 }  // namespace stg::STG_ISA::narrow

@@ -1,20 +1,36 @@
-// Splitting a graph's rows over CPU threads by their entries, so that hubs do not unbalance them.
+// Walking a graph's rows on the CPU, and splitting them over threads.
 #pragma once
 
+#include <memory>
+
+#include "common/unroll.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 #include "ops/aggregate/args.h"
 
 // GCC keeps an array of vectors in registers only if the loops over it are unrolled early.
-#define STG_EACH(index, count) \
-  _Pragma("GCC unroll 16") for (int index = 0; index < (count); ++index)
+#define STG_EACH(index, count) STG_UNROLL for (int index = 0; index < (count); ++index)
 #define STG_INLINE_LAMBDA __attribute__((always_inline))
 #define STG_NOINLINE __attribute__((noinline))
 
 namespace stg::STG_ISA {
 
-// Calls body(copy, begin, end) on ranges of nodes that cover `copies` copies of the graph, whose
-// rows are those of the two given sides (or one side twice). An entry costs `vectors` loads.
+// A vector that `new` aligns.
+template <class A>
+struct alignas(kVectorBytes) Cell {
+  Vec<A> value;
+};
+
+// Hides where a pointer came from, or GCC works out each address near it from scratch.
+template <class T>
+STG_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// Calls body(copy, begin, end, thread) on ranges of nodes that cover `copies` copies of the graph,
+// whose rows are those of the two given sides (or one side twice). The ranges hold equal numbers of
+// entries, so that hubs do not unbalance them. An entry costs `vectors` loads.
 template <class Body>
 void parallel_rows(const Context& context, const Csr& a, const Csr& b, int64_t copies,
                    int64_t vectors, const Body& body) {
@@ -31,13 +47,55 @@ void parallel_rows(const Context& context, const Csr& a, const Csr& b, int64_t c
     return low;
   };
   const int64_t total = cost_before(a.nodes);
-  parallel_for(context, copies * total, 40000 / (vectors + 2),
-               [&](int64_t begin, int64_t end, int) {
-                 for (int64_t copy = begin / total; copy * total < end; ++copy) {
-                   const int64_t from = begin - copy * total, to = end - copy * total;
-                   body(copy, from <= 0 ? 0 : row_at(from), to >= total ? a.nodes : row_at(to));
-                 }
-               });
+  parallel_shares(
+      context, copies * total, 40000 / (vectors + 2), [&](int64_t begin, int64_t end, int thread) {
+        for (int64_t copy = begin / total; copy * total < end; ++copy) {
+          const int64_t from = begin - copy * total, to = end - copy * total;
+          body(copy, from <= 0 ? 0 : row_at(from), to >= total ? a.nodes : row_at(to), thread);
+        }
+      });
 }
+
+// The rows that carry the gradient back to x, with their weights copied into row order: looked up
+// by edge, they would miss the cache again for each batch row. Without a mask the scale is the same
+// for every batch row, and is multiplied in.
+template <class A>
+class Receivers {
+ public:
+  Receivers(const AggregateArgs& args, const Context& context)
+      : lists{args.receivers(0), args.receivers(args.sides - 1)},
+        weights(new A[args.sides * args.capacity]) {
+    const A *weight = static_cast<const A*>(args.weight), *scale = static_cast<A*>(args.scale);
+    for (int64_t side = 0; side < args.sides; ++side) {
+      const Csr csr = lists[side];
+      A* target = weights.get() + side * args.capacity;
+      parallel_shares(context, args.capacity, 1 << 14, [&](int64_t begin, int64_t end, int) {
+        const int64_t sides = args.sides;
+        const bool scaled = !args.mask;
+        for (int64_t k = begin; k < end; ++k) {
+          const int32_t i = csr.node[k], edge = csr.edge[k];
+          target[k] = !csr.in_range(i, edge) ? 0
+                      : scaled               ? weight[edge] * scale[i * sides + side]
+                                             : weight[edge];
+        }
+      });
+    }
+  }
+
+  // Calls visit(receiver, weight) for the edges from a node that count.
+  template <class Visit>
+  STG_INLINE void for_each(int64_t side, int64_t row, const Visit& visit) const {
+    const Csr csr = lists[side];
+    const A* weight = weights.get() + side * csr.capacity;
+    for (int64_t k = csr.start(row), end = csr.start(row + 1); k < end; ++k) {
+      const uint32_t i = csr.node[k];
+      if (__builtin_expect(i < uint32_t(csr.nodes) && i != row, 1)) visit(int64_t(i), weight[k]);
+    }
+  }
+
+ private:
+  const Csr lists[2];
+  const std::unique_ptr<A[]> weights;
+};
 
 }  // namespace stg::STG_ISA

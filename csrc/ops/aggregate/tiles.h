@@ -6,18 +6,6 @@
 
 namespace stg::STG_ISA {
 
-// A vector that `new` aligns.
-template <class A>
-struct alignas(kVectorBytes) Cell {
-  Vec<A> value;
-};
-
-// `rows` (at most a vector's lanes) by `columns` values of a tensor. In the tile, consecutive
-// columns are `step` vectors apart.
-struct Slice {
-  int64_t offset, row_stride, rows, columns, step;
-};
-
 template <class A, class T>
 STG_INLINE Vec<A> read_columns(const T* source, int count) {
   if constexpr (std::is_same_v<T, bool>) {
@@ -28,41 +16,42 @@ STG_INLINE Vec<A> read_columns(const T* source, int count) {
     const auto shorts = __builtin_convertvector(bytes, Vec<int16_t, kLanes<A>>);
     return __builtin_convertvector(shorts, Vec<Whole>) != 0 ? splat<A>(1) : Vec<A>{};
   } else {
-    return load_partial(source, count);
+    return count == kLanes<A> ? load(source) : load_partial(source, count);
   }
 }
 
-template <class A, class T>
-STG_NOINLINE void pack(const T* source, Slice slice, Cell<A>* tile) {
+// One square each. A whole one needs no branches and no partial accesses.
+template <bool whole, class A, class T>
+STG_NOINLINE void pack(const T* source, int64_t row_stride, Cell<A>* tile, int64_t step, int rows,
+                       int columns) {
   constexpr int lanes = kLanes<A>;
-  for (int64_t first = 0; first < slice.columns; first += lanes) {
-    const int count = int(std::min<int64_t>(lanes, slice.columns - first));
-    const int64_t at = slice.offset + first;
-    Vec<A> block[lanes];
-    STG_EACH(r, lanes) {
-      block[r] =
-          r < slice.rows ? read_columns<A>(source + at + r * slice.row_stride, count) : Vec<A>{};
-    }
-    transpose(block);
-    STG_EACH(c, lanes) {
-      if (c < count) tile[(first + c) * slice.step].value = block[c];
-    }
+  if (whole) rows = columns = lanes;
+  Vec<A> block[lanes];
+  STG_EACH(r, lanes) {
+    block[r] = r < rows ? read_columns<A>(source, columns) : Vec<A>{};
+    source += row_stride;
+  }
+  transpose(block);
+  STG_EACH(c, lanes) {
+    if (c < columns) tile->value = block[c];
+    tile += step;
   }
 }
 
-// Reads the tile up to the next multiple of a vector's lanes of columns.
-template <class A, class T>
-STG_NOINLINE void unpack(const Cell<A>* tile, Slice slice, T* target) {
+// Reads a whole square of the tile in any case.
+template <bool whole, class A, class T>
+STG_NOINLINE void unpack(T* target, int64_t row_stride, const Cell<A>* tile, int64_t step, int rows,
+                         int columns) {
   constexpr int lanes = kLanes<A>;
-  for (int64_t first = 0; first < slice.columns; first += lanes) {
-    const int count = int(std::min<int64_t>(lanes, slice.columns - first));
-    const int64_t at = slice.offset + first;
-    Vec<A> block[lanes];
-    STG_EACH(c, lanes) block[c] = tile[(first + c) * slice.step].value;
-    transpose(block);
-    STG_EACH(r, lanes) {
-      if (r < slice.rows) store_partial(target + at + r * slice.row_stride, block[r], count);
-    }
+  Vec<A> block[lanes];
+  STG_EACH(c, lanes) block[c] = tile[c * step].value;
+  transpose(block);
+  STG_EACH(r, lanes) {
+    if (whole)
+      store(target, block[r]);
+    else if (r < rows)
+      store_partial(target, block[r], columns);
+    target += row_stride;
   }
 }
 
@@ -75,18 +64,32 @@ struct Block {
   int64_t height;  // the band's vectors: 1, 2 or 4
   int64_t band, begin, end;
 
-  Slice slice(int64_t v, int64_t width) const {
-    const int64_t b = (band * height + v) * kLanes<A>, stride = args.nodes * width;
-    const int64_t rows = std::clamp<int64_t>(args.batch - b, 0, kLanes<A>);
-    return {b * stride + begin * width, stride, rows, (end - begin) * width, height};
+  // Calls move(whole, first value, row stride, first cell, step, rows, columns) on each square.
+  template <class T, class C, class Move>
+  STG_INLINE void for_each_square(T* tensor, int64_t width, C* tile, const Move& move) const {
+    constexpr int lanes = kLanes<A>;
+    const int64_t stride = args.nodes * width, count = (end - begin) * width;
+    for (int64_t v = 0; v < height; ++v) {
+      const int64_t b = (band * height + v) * lanes;
+      const int rows = int(std::clamp<int64_t>(args.batch - b, 0, lanes));
+      for (int64_t c = 0; c < count; c += lanes) {
+        const int columns = int(std::min<int64_t>(count - c, lanes));
+        dispatch_bool(rows == lanes && columns == lanes, [&](auto whole) {
+          move(whole, tensor + b * stride + begin * width + c, stride, tile + c * height + v,
+               height, rows, columns);
+        });
+      }
+    }
   }
   template <class T>
   void read(const T* source, int64_t width, Cell<A>* tile) const {
-    for (int64_t v = 0; v < height; ++v) pack<A>(source, slice(v, width), tile + v);
+    for_each_square(source, width, tile,
+                    [](auto whole, auto... square) { pack<whole>(square...); });
   }
   template <class T>
   void write(const Cell<A>* tile, int64_t width, T* target) const {
-    for (int64_t v = 0; v < height; ++v) unpack<A>(tile + v, slice(v, width), target);
+    for_each_square(target, width, tile,
+                    [](auto whole, auto... square) { unpack<whole>(square...); });
   }
   // The same for a tensor of the op's dtype.
   void read(const void* source, int64_t width, Cell<A>* tile) const {
@@ -102,12 +105,11 @@ struct Block {
     });
   }
 
-  // grad_y times the scale.
-  STG_NOINLINE void read_gradient(const void* grad_y, Cell<A>* tile) const {
+  // Multiplies a tile as wide as y by the scale.
+  STG_NOINLINE void apply_scale(Cell<A>* tile) const {
     const int64_t slots = (end - begin) * args.sides, span = args.channels * height,
                   last = height - 1;
     const A* scale = static_cast<const A*>(args.scale);
-    read(grad_y, args.sides * args.channels, tile);
     if (!args.mask) {
       for (int64_t slot = 0; slot < slots; ++slot) {
         const A s = scale[begin * args.sides + slot];

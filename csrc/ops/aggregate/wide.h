@@ -6,28 +6,40 @@
 namespace stg::STG_ISA::wide {
 
 constexpr int kMaxVectors = 4;
+constexpr int64_t kBlockRows = 64;  // for_each_row has a bit for each
 
 // A run of channels that stays in registers: V vectors, the last of which may be partly used.
 template <class A, int V>
 struct Run {
   static constexpr int vectors = V;
-  int64_t first;
+  int64_t first, last_offset = (V - 1) * kLanes<A>;
   int last_lanes;
+
+  // With `overlap`, the last of several vectors is moved back to end where the run does.
+  Run(int64_t first, int lanes, bool overlap) : first(first), last_lanes(lanes) {
+    if (V == 1 || !overlap) return;
+    last_offset -= kLanes<A> - lanes;
+    last_lanes = kLanes<A>;
+  }
 
   template <class T>
   STG_INLINE Vec<A> read(const T* start, int v) const {
-    return v < V - 1 ? load(start + v * kLanes<A>)
-                     : load_partial(start + v * kLanes<A>, last_lanes);
+    return v < V - 1 ? load(start + v * kLanes<A>) : load_partial(start + last_offset, last_lanes);
+  }
+  // Quicker, where the last vector overlaps or the rows are padded.
+  template <class T>
+  STG_INLINE Vec<A> read_whole(const T* start, int v) const {
+    return V > 1 && v == V - 1 ? load(start + last_offset) : read(start, v);
   }
   template <class T>
   STG_INLINE void write(T* start, int v, Vec<A> value) const {
     if (v < V - 1)
       store(start + v * kLanes<A>, value);
     else
-      store_partial(start + v * kLanes<A>, value, last_lanes);
+      store_partial(start + last_offset, value, last_lanes);
   }
-  // Neighbours are read in no order that the hardware could predict, so the coming batch rows are
-  // fetched while these are worked on.
+  // Neighbours are read in no order that the hardware could predict, so the coming rows are fetched
+  // while these are worked on.
   template <class T>
   STG_INLINE void prefetch(const T* start) const {
     for (int c = 0; c < V * kLanes<A>; c += 64 / sizeof(T)) __builtin_prefetch(start + c, 0, 2);
@@ -36,20 +48,36 @@ struct Run {
 
 // Calls body(run, begin, end) on a few nodes at a time, whose rows stay in cache from run to run.
 template <class A, class Body>
-void for_each_block(int64_t begin, int64_t end, int64_t channels, const Body& body) {
+void for_each_block(int64_t begin, int64_t end, int64_t channels, bool overlap, const Body& body) {
   constexpr int lanes = kLanes<A>, widest = kMaxVectors * lanes;
-  constexpr int64_t step = 64;
-  for (; begin < end; begin += step) {
-    const int64_t stop = std::min(begin + step, end);
+  for (; begin < end; begin += kBlockRows) {
+    const int64_t stop = std::min(begin + kBlockRows, end);
     for (int64_t c = 0; c < channels; c += widest) {
       const int count = int(std::min<int64_t>(channels - c, widest)),
                 last_lanes = (count - 1) % lanes + 1;
       switch (ceil_div(count, lanes)) {
-        case 1: body(Run<A, 1>{c, last_lanes}, begin, stop); break;
-        case 2: body(Run<A, 2>{c, last_lanes}, begin, stop); break;
-        case 3: body(Run<A, 3>{c, last_lanes}, begin, stop); break;
-        case 4: body(Run<A, 4>{c, last_lanes}, begin, stop); break;
+        case 1: body(Run<A, 1>(c, last_lanes, overlap), begin, stop); break;
+        case 2: body(Run<A, 2>(c, last_lanes, overlap), begin, stop); break;
+        case 3: body(Run<A, 3>(c, last_lanes, overlap), begin, stop); break;
+        case 4: body(Run<A, 4>(c, last_lanes, overlap), begin, stop); break;
       }
+    }
+  }
+}
+
+// Calls body(node) on a block. With one vector an edge, most time would go on mispredicting where
+// short rows end, so rows of one length are taken together.
+template <int vectors, class Body>
+STG_INLINE void for_each_row(const Csr& csr, int64_t begin, int64_t end, const Body& body) {
+  if constexpr (vectors > 1) {
+    for (int64_t i = begin; i < end; ++i) body(i);
+  } else {
+    uint64_t by_length[8] = {};
+    for (int64_t i = begin; i < end; ++i) {
+      by_length[(uint32_t(csr.ptr[i + 1]) - csr.ptr[i]) % 8] |= uint64_t{1} << (i - begin);
+    }
+    for (uint64_t rows : by_length) {
+      for (; rows; rows &= rows - 1) body(begin + __builtin_ctzll(rows));
     }
   }
 }
@@ -57,37 +85,60 @@ void for_each_block(int64_t begin, int64_t end, int64_t channels, const Body& bo
 // Runs of few vectors take several batch rows at once, to share the cost of reading the edges.
 constexpr int rows_per_run(int64_t vectors) { return vectors == 1 ? 4 : vectors == 2 ? 2 : 1; }
 
-// The batch rows that a run takes from `first` on. Past `last`, it repeats that one.
-template <int R>
-struct Rows {
-  int64_t index[R], ahead[R];
+// The batch rows `first` to `last` of the tensor that is summed, [batch, slots, channels].
+template <class T>
+struct Band {
+  int64_t first, last, slots;
+  const T* values;  // in place, or a copy with its slots `stride` apart
+  int64_t stride;
+  const T* ahead;  // what to prefetch
 
-  Rows(int64_t first, int64_t last, int64_t batch) {
-    for (int r = 0; r < R; ++r) {
-      index[r] = std::min(first + r, last);
-      ahead[r] = std::min(index[r] + last - first + 1, batch - 1);
+  // Past the last row, a run repeats that one.
+  int64_t row(int r) const { return std::min(first + r, last); }
+  const T* values_of(int r) const { return values + (row(r) - first) * slots * stride; }
+
+  STG_NOINLINE void pad(int64_t padded, T* copy) {
+    constexpr int lanes = kLanes<Acc<T>>;
+    const int64_t count = (last - first + 1) * slots, channels = stride, tail = padded - lanes;
+    const T* source = std::exchange(values, copy);
+    for (int64_t slot = 0; slot < count; ++slot, source += channels, copy += padded) {
+      for (int64_t c = 0; c < tail; c += lanes) store(copy + c, load(opaque(source + c)));
+      store(copy + tail, load_partial(source + tail, int(channels - tail)));
     }
+    stride = padded;
   }
 };
 
-// Calls body(run, rows, begin, end) on every part of the output. Parallel over batch rows and
-// nodes.
-template <class A, class Body>
-void for_each_part(const AggregateArgs& args, const Context& context, const Csr& a, const Csr& b,
-                   const Body& body) {
-  const int64_t vectors = ceil_div(args.channels, kLanes<A>), height = rows_per_run(vectors);
-  parallel_rows(
-      context, a, b, ceil_div(args.batch, height), vectors * height * args.sides,
-      [&](int64_t band, int64_t begin, int64_t end) {
-        const int64_t first = band * height, last = std::min(first + height, args.batch) - 1;
-        for_each_block<A>(begin, end, args.channels, [&](auto run, int64_t from, int64_t to) {
-          constexpr int R = rows_per_run(decltype(run)::vectors);
-          if constexpr (R > 1) {
-            if (first < last) return body(run, Rows<R>(first, last, args.batch), from, to);
-          }
-          body(run, Rows<1>(first, first, args.batch), from, to);
-        });
-      });
+// Calls body(run, rows, band, begin, end) on every part of the output, with `rows` a constant.
+// Parallel over batch rows and nodes.
+template <class T, class Body>
+void for_each_part(const AggregateArgs& args, const Context& context, const void* input,
+                   int64_t slots, const Csr& a, const Csr& b, const Body& body) {
+  using A = Acc<T>;
+  if (args.channels == 0) return;
+  const int64_t channels = args.channels, vectors = ceil_div(channels, kLanes<A>);
+  const int64_t height = rows_per_run(vectors), bands = ceil_div(args.batch, height);
+  // Vectors as long as a cache line load at half speed unless aligned, which repays a copy.
+  const int64_t cells = height * slots * vectors;
+  const bool pad = kLanes<A> * sizeof(T) == 64 && channels % kLanes<A> != 0 &&
+                   a.start(args.nodes) >= 8 * args.nodes && bands >= context.threads &&
+                   cells <= 1 << 16;
+  const std::unique_ptr<Cell<A>[]> copies(pad ? new Cell<A>[context.threads * cells] : nullptr);
+
+  const auto run_band = [&](int64_t index, int64_t begin, int64_t end, int thread) {
+    const int64_t first = index * height, last = std::min(first + height, args.batch) - 1;
+    const T* values = static_cast<const T*>(input) + first * slots * channels;
+    // The next band; in the last, some way on, as large graphs tend to link nearby numbers.
+    const int64_t lead = index + 1 < bands ? height * slots * channels : 1 << 15;
+    Band<T> band{first, last, slots, values, channels, values + lead};
+    if (pad) band.pad(vectors * kLanes<A>, reinterpret_cast<T*>(&copies[thread * cells]));
+    for_each_block<A>(begin, end, channels, !pad, [&](auto run, int64_t from, int64_t to) {
+      constexpr int R = rows_per_run(decltype(run)::vectors);
+      if (first < last) return body(run, std::integral_constant<int, R>{}, band, from, to);
+      body(run, std::integral_constant<int, 1>{}, band, from, to);
+    });
+  };
+  parallel_rows(context, a, b, bands, vectors * height * args.sides, run_band);
 }
 
 // `chosen` if `choose`, else `other`, by arithmetic: a branch on a mask would be mispredicted.
@@ -102,27 +153,27 @@ alignas(64) inline constexpr T kZeros[kMaxVectors * kLanes<Acc<T>>] = {};
 template <class A>
 inline constexpr A kZeroOrOne[2] = {0, 1};
 
-template <class T, bool masked, class Run, int R>
-STG_NOINLINE void forward_block(const AggregateArgs& args, int64_t side, Run run, Rows<R> rows,
-                                int64_t begin, int64_t end) {
+template <class T, bool masked, int R, class Run>
+STG_NOINLINE void forward_block(const AggregateArgs& args, int64_t side, Run run,
+                                const Band<T>& band, int64_t begin, int64_t end) {
   using A = Acc<T>;
   const int64_t channels = args.channels, sides = args.sides, size = args.nodes * channels;
+  const int64_t stride = band.stride;
   const A* weight = static_cast<const A*>(args.weight);
   const Csr csr = args.senders(side);
-  const bool normalize = args.normalize,
-             keep_scale = run.first == 0 && (masked || rows.index[0] == 0);
+  const bool normalize = args.normalize, keep_scale = run.first == 0 && (masked || band.first == 0);
   const T *x[R], *ahead[R];
   const bool* mask[R];
   T* y[R];
   A* scale[R];
   STG_EACH(r, R) {
-    x[r] = static_cast<const T*>(args.x) + rows.index[r] * size + run.first;
-    ahead[r] = static_cast<const T*>(args.x) + rows.ahead[r] * size + run.first;
-    mask[r] = masked ? args.mask + rows.index[r] * args.nodes : nullptr;
-    y[r] = static_cast<T*>(args.y) + rows.index[r] * size * sides + side * channels + run.first;
-    scale[r] = static_cast<A*>(args.scale) + args.scale_row(rows.index[r]) + side;
+    x[r] = opaque(band.values_of(r) + run.first);
+    ahead[r] = band.ahead + r * size + run.first;
+    mask[r] = masked ? args.mask + band.row(r) * args.nodes : nullptr;
+    y[r] = static_cast<T*>(args.y) + band.row(r) * size * sides + side * channels + run.first;
+    scale[r] = static_cast<A*>(args.scale) + args.scale_row(band.row(r)) + side;
   }
-  for (int64_t i = begin; i < end; ++i) {
+  for_each_row<R * Run::vectors>(csr, begin, end, [&](int64_t i) STG_INLINE_LAMBDA {
     STG_EACH(r, R) run.prefetch(ahead[r] + i * channels);
     Vec<A> sum[R][Run::vectors] = {};
     A divisor[R] = {}, s = 0;
@@ -130,12 +181,12 @@ STG_NOINLINE void forward_block(const AggregateArgs& args, int64_t side, Run run
       const A w = weight[edge];
       if (!masked) divisor[0] += w;
       STG_EACH(r, R) {
-        const T* row = x[r] + j * channels;
+        const T* row = opaque(x[r] + j * stride);
         if constexpr (masked) {
           row = pick(mask[r][j], row, kZeros<T>);
           divisor[r] += w * kZeroOrOne<A>[mask[r][j]];
         }
-        STG_EACH(v, Run::vectors) sum[r][v] += w * run.read(row, v);
+        STG_EACH(v, Run::vectors) sum[r][v] += w * run.read_whole(row, v);
       }
     });
     STG_EACH(r, R) {
@@ -145,61 +196,68 @@ STG_NOINLINE void forward_block(const AggregateArgs& args, int64_t side, Run run
       }
       STG_EACH(v, Run::vectors) run.write(y[r] + i * sides * channels, v, sum[r][v] * s);
     }
-  }
+  });
 }
 
 template <class T>
 void forward(const AggregateArgs& args, const Context& context) {
-  for_each_part<Acc<T>>(args, context, args.senders(0), args.senders(args.sides - 1),
-                        [&](auto... part) {
-                          for (int64_t side = 0; side < args.sides; ++side) {
-                            args.mask ? forward_block<T, true>(args, side, part...)
-                                      : forward_block<T, false>(args, side, part...);
-                          }
-                        });
+  const Csr a = args.senders(0), b = args.senders(args.sides - 1);
+  for_each_part<T>(args, context, args.x, args.nodes, a, b, [&](auto run, auto rows, auto... part) {
+    for (int64_t side = 0; side < args.sides; ++side) {
+      args.mask ? forward_block<T, true, rows>(args, side, run, part...)
+                : forward_block<T, false, rows>(args, side, run, part...);
+    }
+  });
 }
 
-template <class T, class Run, int R>
-STG_NOINLINE void grad_x_block(const AggregateBackwardArgs& args, Run run, Rows<R> rows,
+template <class T, bool masked, int R, class Run>
+STG_NOINLINE void grad_x_block(const AggregateBackwardArgs& args,
+                               const Receivers<Acc<T>>& receivers, Run run, const Band<T>& band,
                                int64_t begin, int64_t end) {
   using A = Acc<T>;
   using Bits = decltype(Vec<A>{} < Vec<A>{});
-  const int64_t channels = args.channels, sides = args.sides, size = args.nodes * channels;
-  const A* weight = static_cast<const A*>(args.weight);
-  const Csr lists[2] = {args.receivers(0), args.receivers(sides - 1)};
+  const int64_t channels = args.channels, sides = args.sides, nodes = args.nodes;
+  const int64_t stride = band.stride;
   const T *grad_y[R], *ahead[R];
   const A* scale[R];
+  const bool* mask[R];
+  T* grad_x[R];
   STG_EACH(r, R) {
-    grad_y[r] = static_cast<const T*>(args.grad_y) + rows.index[r] * size * sides + run.first;
-    ahead[r] = static_cast<const T*>(args.grad_y) + rows.ahead[r] * size * sides + run.first;
-    scale[r] = static_cast<const A*>(args.scale) + args.scale_row(rows.index[r]);
+    grad_y[r] = opaque(band.values_of(r) + run.first);
+    ahead[r] = band.ahead + r * nodes * sides * channels + run.first;
+    scale[r] = static_cast<const A*>(args.scale) + args.scale_row(band.row(r));
+    mask[r] = masked ? args.mask + band.row(r) * nodes : nullptr;
+    grad_x[r] = static_cast<T*>(args.grad_x) + band.row(r) * nodes * channels + run.first;
   }
-  for (int64_t j = begin; j < end; ++j) {
+  for_each_row<R * Run::vectors>(args.receivers(0), begin, end, [&](int64_t j) STG_INLINE_LAMBDA {
     Vec<A> sum[R][Run::vectors] = {};
     for (int64_t side = 0; side < sides; ++side) {
       STG_EACH(r, R) run.prefetch(ahead[r] + (j * sides + side) * channels);
-      const Csr csr = lists[side];
-      for_each_neighbour(csr, j, [&](int64_t i, int64_t edge) STG_INLINE_LAMBDA {
+      receivers.for_each(side, j, [&](int64_t i, A weight) STG_INLINE_LAMBDA {
         const int64_t slot = i * sides + side;
         STG_EACH(r, R) {
-          const Vec<A> w = splat(weight[edge]) * scale[r][slot];
-          STG_EACH(v, Run::vectors) sum[r][v] += w * run.read(grad_y[r] + slot * channels, v);
+          const Vec<A> w = masked ? splat(weight) * scale[r][slot] : splat(weight);
+          const T* row = opaque(grad_y[r] + slot * stride);
+          STG_EACH(v, Run::vectors) sum[r][v] += w * run.read_whole(row, v);
         }
       });
     }
     STG_EACH(r, R) {
-      const int64_t cell = rows.index[r] * args.nodes + j;
-      const Bits keep = Bits{} - int(!args.mask || args.mask[cell]);
-      T* target = static_cast<T*>(args.grad_x) + cell * channels + run.first;
+      const Bits keep = Bits{} - int(!masked || mask[r][j]);
+      T* target = grad_x[r] + j * channels;
       STG_EACH(v, Run::vectors) run.write(target, v, Vec<A>(Bits(sum[r][v]) & keep));
     }
-  }
+  });
 }
 
 template <class T>
 void grad_x(const AggregateBackwardArgs& args, const Context& context) {
-  for_each_part<Acc<T>>(args, context, args.receivers(0), args.receivers(args.sides - 1),
-                        [&](auto... part) { grad_x_block<T>(args, part...); });
+  const Receivers<Acc<T>> receivers(args, context);
+  for_each_part<T>(args, context, args.grad_y, args.nodes * args.sides, args.receivers(0),
+                   args.receivers(args.sides - 1), [&](auto run, auto rows, auto... part) {
+                     args.mask ? grad_x_block<T, true, rows>(args, receivers, run, part...)
+                               : grad_x_block<T, false, rows>(args, receivers, run, part...);
+                   });
 }
 
 template <class T, class Run>
@@ -239,11 +297,11 @@ void grad_weight(const AggregateBackwardArgs& args, const Context& context) {
   const int64_t vectors = ceil_div(args.channels, kLanes<A>) * ceil_div(args.batch, args.groups);
   for (int64_t side = 0; side < args.sides; ++side) {
     parallel_rows(context, args.senders(side), args.senders(side), args.groups, vectors,
-                  [&](int64_t group, int64_t begin, int64_t end) {
+                  [&](int64_t group, int64_t begin, int64_t end, int) {
                     A* total = static_cast<A*>(args.grad_weight) + group * args.capacity;
                     for (int64_t b = args.batch * group / args.groups;
                          b < args.batch * (group + 1) / args.groups; ++b) {
-                      for_each_block<A>(begin, end, args.channels,
+                      for_each_block<A>(begin, end, args.channels, false,
                                         [&](auto run, int64_t from, int64_t to) {
                                           grad_weight_block<T>(args, side, b, run, from, to, total);
                                         });
