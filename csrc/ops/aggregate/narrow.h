@@ -135,6 +135,7 @@ class Kernels {
   STG_INLINE static A gather(const Csr& csr, int64_t row, const A* weight, const Cell<A>* cells,
                              int64_t stride, Vec<A> (&sum)[W]) {
     A total = 0;
+    cells = opaque(cells);
     for_each_neighbour(csr, row, [&](int64_t other, int64_t edge) STG_INLINE_LAMBDA {
       const A w = weight[edge];
       const Cell<A>* first = opaque(cells + other * stride);
@@ -171,8 +172,9 @@ class Kernels {
       Vec<A> sum[W] = {};
       const A s = scale_for(gather(csr, i, weight, tile + k, stride, sum), args.normalize);
       if (!masked && kept) kept[i * sides] = s;
+      Cell<A>* target = opaque(y + k);
       STG_EACH(v, W) {
-        if (v < used) y[k + v].value = masked ? sum[v] * scale[v & last].value : sum[v] * s;
+        if (v < used) target[v].value = masked ? sum[v] * scale[v & last].value : sum[v] * s;
       }
     }
   }
@@ -198,7 +200,7 @@ class Kernels {
       for (int64_t j = begin; j < end; ++j) {
         Vec<A> sum[W] = {};
         for (int64_t side = 0; side < sides; ++side) {
-          const Cell<A>* cells = tile + side * span + k;
+          const Cell<A>* cells = opaque(tile + side * span + k);
           receivers.for_each(side, j, [&](int64_t i, A w) STG_INLINE_LAMBDA {
             const Cell<A>* first = opaque(cells + i * sides * span);
             STG_EACH(v, W) sum[v] += w * first[v].value;
