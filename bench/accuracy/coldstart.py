@@ -37,7 +37,7 @@ ABLATION_STEPS = 300
 ROWS: dict[str, dict[str, Any]] = {
     "classical": {"method": "reference-mean", "top_k": 10, "restart": 0.1},
     "default": {},
-    "shares": {},
+    "shares": {"steps": 600},
     "paper": {"method": PAPER},
     "no-ablation": {"method": PAPER, "steps": ABLATION_STEPS},
     **{name: {"method": PAPER, "ablation": name, "steps": ABLATION_STEPS} for name in ABLATIONS},

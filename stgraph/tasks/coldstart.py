@@ -129,6 +129,11 @@ class ColdStart(RetrievalEstimator):
         return 3 if self.method == "default" else 1
 
     @property
+    def _most_steps(self) -> int:
+        # With no first estimate to correct, the paper's network is slower to learn to forecast.
+        return 3000 if self.method == PAPER else super()._most_steps
+
+    @property
     def context_(self) -> int:
         return self.context or int(np.clip(self.horizon, 8, 48))
 

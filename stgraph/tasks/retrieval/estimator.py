@@ -33,7 +33,6 @@ from stgraph.training.schedule import Schedule
 PAPER = "retime-paper"
 ABLATIONS = ("temporal-only", "content-only", "first-order", "mean-of-references")
 LONGEST_SPAN = 336
-_MOST_STEPS = 2000
 _VALIDATION_WINDOWS = 1536
 
 
@@ -83,6 +82,10 @@ class RetrievalEstimator(Estimator):
     @property
     def _views(self) -> int:
         return 1
+
+    @property
+    def _most_steps(self) -> int:
+        return 2000
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -177,7 +180,7 @@ class RetrievalEstimator(Estimator):
         self, network: ReTime, database: Database, lessons: Lessons, held: list[Batch], run: Run
     ) -> None:
         # About one pass over the readings, so that small data fit in seconds.
-        steps = int(np.clip(len(lessons) // 12, 150, _MOST_STEPS))
+        steps = int(np.clip(len(lessons) // 12, 150, self._most_steps))
         schedule = Schedule(
             steps=steps if self.steps is None else self.steps,
             learning_rate=4e-3,
