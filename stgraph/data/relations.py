@@ -63,6 +63,10 @@ def attribute_table(
     table = pd.DataFrame(index=ids) if data.sensors is None else data.sensors.reindex(ids)
     if columns is None:
         return table.drop(columns=list(coordinate_columns(table)))
+    spelled = {str(name).casefold(): name for name in table}
+    columns = [
+        name if name in table else spelled.get(str(name).casefold(), name) for name in columns
+    ]
     for name in columns:
         if name not in table:
             have = ", ".join(map(str, table)) or "none"

@@ -14,6 +14,7 @@ from stgraph.data.sensor_data import SensorData
 from stgraph.data.timeline import future_times
 from stgraph.errors import InputError
 from stgraph.io.model_file import Tree
+from stgraph.io.readers.names import loose_id
 from stgraph.tasks.base import check_count
 from stgraph.tasks.evaluation import Evaluation, split_row
 from stgraph.tasks.intervals import check_level
@@ -72,7 +73,9 @@ class ColdStart(RetrievalEstimator):
             for part in zip(*parts, strict=True)
         )
         times = future_times(data, self.horizon)
-        return self._table(database, times, ids, estimate, spread, {"fallback": fallback}, level)
+        stale = np.broadcast_to(database.stale[windows.series, None].numpy(), fallback.shape)
+        flags = {"stale": stale, "fallback": fallback}
+        return self._table(database, times, ids, estimate, spread, flags, level)
 
     def references(
         self, data: SensorData, ids: Sequence[str] | None = None, *, origin: Any = None
@@ -133,9 +136,12 @@ class ColdStart(RetrievalEstimator):
         # With no first estimate to correct, the paper's network is slower to learn to forecast.
         return 3000 if self.method == PAPER else super()._most_steps
 
+    def _resolve(self) -> dict[str, Any]:
+        return {**super()._resolve(), "context": self.context or int(np.clip(self.horizon, 8, 48))}
+
     @property
     def context_(self) -> int:
-        return self.context or int(np.clip(self.horizon, 8, 48))
+        return int((self.settings_ if hasattr(self, "chosen_") else self._resolve())["context"])
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -262,7 +268,9 @@ def _known_ids(data: SensorData, ids: Sequence[str]) -> list[str]:
         known.update(data.edges["source"].unique(), data.edges["target"].unique())
     for name in ids:
         if name not in known:
-            raise InputError(f"ids: {name!r} is not in the readings, the sensors or the edges")
+            alike = sorted(other for other in known if loose_id(other) == loose_id(name))
+            hint = f"; they have {alike[0]!r}" if alike else ""
+            raise InputError(f"ids: {name!r} is not in the readings, sensors or edges{hint}")
     if not ids:
         raise InputError("ids must name at least one series")
     return ids

@@ -234,3 +234,23 @@ def test_bad_requests_are_named(past, model):
         model.predict(replace(past, freq="h"), NEW)
     with pytest.raises(sg.InputError, match="related"):
         quick().fit(replace(past, sensors=None))
+
+
+def test_readings_older_than_the_context_still_set_the_level(shop, model):
+    data = hide(shop.slice(0, TODAY), ["P04"], 17)
+    data.values[-10:, 3] = np.nan
+    data.values[:, 3] *= 40
+    forecast = model.predict(data, ["P04"])
+    assert set(forecast["flag"]) == {"stale"}
+    assert wape(forecast.assign(estimate=forecast["estimate"] / 40), shop) < 0.3
+
+
+def test_a_small_series_borrows_from_large_ones_that_go_below_zero():
+    rng = np.random.default_rng(0)
+    shape = 200 + 350 * np.sin(np.arange(84) * 2 * np.pi / 7)[:, None]
+    values = np.hstack([shape + rng.normal(0, 10, (84, 6)), shape / 50])[..., None]
+    ids = [*"ABCDEF", "small"]
+    data = sg.SensorData(values, pd.RangeIndex(84), ids, sensors=pd.DataFrame({"kind": "u"}, ids))
+    past = hide(data.slice(0, 77), ["small"], 6)
+    forecast = quick().fit(past).predict(past)
+    np.testing.assert_allclose(forecast["estimate"], values[77:, -1, 0], atol=1)

@@ -178,3 +178,23 @@ def test_references_carry_the_weight_of_their_direct_edge(whole, model):
     windows = database.windows(database.positions(["S01"]), torch.tensor([0]))
     assert database.choose(windows)[1][0, :3].tolist() == [1, 2, -1]
     assert database.batch(windows).episode.links[0, :3].tolist() == [0.25, 0, 0]
+
+
+def test_series_of_unlike_size_and_files_in_other_units_keep_their_own_scale(whole, model):
+    few = whole.select(whole.ids[:6])
+    sizes = np.array([0.01, 0.1, 1, 1, 100, 1000])[:, None]
+    mixed, small = few.with_values((few.values - 12) * sizes), few.with_values(few.values / 1000)
+
+    def relative_error_and_width(truth, fitted):
+        data = punch(truth, np.s_[50:60, 0], np.s_[90:100, 5])
+        filled = fitted.predict(data, level=90)
+        error = np.abs(grid(filled, data) - truth.values[..., 0])
+        width = grid(filled, data, "upper") - grid(filled, data, "lower")
+        return np.stack([error, width]).sum(1) / truth.values[..., 0].std(0)
+
+    for truth, fitted, plain in (
+        (mixed, quick().fit(mixed), quick().fit(few)),
+        (small, model, model),
+    ):
+        expected = relative_error_and_width(few, plain)
+        np.testing.assert_allclose(relative_error_and_width(truth, fitted), expected, rtol=0.3)

@@ -130,10 +130,7 @@ class Database:
         scores, references, slots = self.choose(windows)
         target = own.where(windows.shown, torch.nan)
         raw = self._episode(windows, target, references, scores, slots)
-        # Scale each reference by how much larger the target's attributes say it is.
-        factor = (self._sizes[windows.series, None] / self._sizes[references]).mT
-        raw.references.mul_(factor[:, :, None, :, None])
-        episode, offset, unit = self.units.normalise(raw)
+        episode, offset, unit = self._normalise(raw, windows, references)
         links = self._links[windows.series].gather(1, slots) * (references >= 0)
         floor = torch.from_numpy(np.where(self.units.non_negative, 0.0, -np.inf))
         truth = own.where(windows.scored, torch.nan)
@@ -155,6 +152,18 @@ class Database:
         else:
             held[:, int((1 - _HELD_SHARE) * self.rows) :] = True
         return held
+
+    def _normalise(
+        self, raw: Episode, windows: Windows, references: Tensor
+    ) -> tuple[Episode, Tensor, Tensor]:
+        return self.units.normalise(
+            raw._replace(references=self._resized(raw, windows, references))
+        )
+
+    def _resized(self, raw: Episode, windows: Windows, references: Tensor) -> Tensor:
+        """The references, scaled by how much larger the target's attributes say it is."""
+        factor = (self._sizes[windows.series, None] / self._sizes[references]).mT
+        return raw.references * factor[:, :, None, :, None]
 
     def _available(self, windows: Windows, candidates: Tensor) -> Tensor:
         """Which `candidates [B, M]` have a reading to lend."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -120,10 +120,18 @@ class RetrievalEstimator(Estimator):
                 f"not {', '.join(data.channels)}"
             )
 
+    def _resolve(self) -> dict[str, Any]:
+        """The options whose defaults depend on others. They are saved, so defaults may change."""
+        paper = self.method == PAPER
+        return {
+            "top_k": self.top_k or (10 if paper else 12),
+            "restart": self.restart or (0.1 if paper else 0.4),
+        }
+
     def _search(self, *, correlation: bool) -> Search:
         return Search(
-            references=self.top_k or (10 if self.method == PAPER else 12),
-            restart=self.restart or (0.1 if self.method == PAPER else 0.4),
+            references=self.settings_["top_k"],
+            restart=self.settings_["restart"],
             attributes=self.attributes,
             first_order=self.ablation == "first-order",
             correlation=correlation,
@@ -154,7 +162,10 @@ class RetrievalEstimator(Estimator):
         return network.to(self._device).eval()
 
     def _fit(self, data: SensorData, run: Run) -> tuple[dict[str, float], str]:
-        self.channels_ = data.channels
+        for channel, read in zip(data.channels, data.mask.any((0, 1)), strict=True):
+            if not read:
+                raise InputError(f"there are no readings of {channel!r}")
+        self.channels_, self.settings_ = data.channels, self._resolve()
         self.units_ = Units.fit(data.values, attribute_table(data, data.ids, self.attributes))
         database, training, validation = self._prepare(data, run)
         held: list[Batch] = []
@@ -188,6 +199,7 @@ class RetrievalEstimator(Estimator):
             weight_decay=0.05,
             average=0.98,
             rounds=6,
+            replay=self.method == PAPER,  # the default's linear solve waits for the GPU
         )
         size = int(np.clip(1280 // database.length, 8, 32))
 
@@ -280,6 +292,7 @@ class RetrievalEstimator(Estimator):
         return {
             "channels": list(self.channels_),
             "steps": self.steps_,
+            "settings": self.settings_,
             "units": asdict(self.units_),
             "growth": self.uncertainty_.growth,
             "errors": self.uncertainty_.calibration.errors,
@@ -288,6 +301,7 @@ class RetrievalEstimator(Estimator):
 
     def _restore(self, state: Tree) -> None:
         self.channels_, self.steps_ = tuple(state["channels"]), state["steps"]
+        self.settings_ = state["settings"]
         self.units_ = Units(**{**state["units"], "sizes": SizeModel(**state["units"]["sizes"])})
         self.uncertainty_ = Uncertainty(state["growth"], Calibration(state["errors"]))
         self.network_ = self._new_network()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from stgraph.data.sensor_data import SensorData
-from stgraph.nn.episode import Episode
+from stgraph.nn.episode import Episode, first_known
 from stgraph.tasks.retrieval.database import Cells, Database, Presence, Search, Windows
 from stgraph.tasks.retrieval.units import Units
 
@@ -37,6 +37,10 @@ class ForecastDatabase(Database):
         super().__init__(data, units, search, lenders, asked)
         self.context, self.horizon, self.period, self.views = context, horizon, period, views
         self.length = context + horizon
+        # Training and backtests hide a series' past, so only those asked for can be stale.
+        self._last = (self.observed * torch.arange(1, self.rows + 1)).amax(1) - 1
+        idle = (self._last >= 0) & (self._last < self.rows - context)
+        self.stale = idle & torch.tensor(self.ids.isin(asked))
         ahead = torch.arange(self.length) - context
         # Whole periods, and enough of them to land before the origin.
         self.lags = period * (ahead // period + 1).clamp(min=1)
@@ -56,6 +60,21 @@ class ForecastDatabase(Database):
         """The span of rows, end excluded, from which the steps after `origin` are taken."""
         first = origin - self.period
         return first, first + min(self.horizon, self.period)
+
+    def _resized(self, raw: Episode, windows: Windows, references: Tensor) -> Tensor:
+        """Also bring the references of a stale series to the level of its last readings."""
+        resized, series = super()._resized(raw, windows, references), windows.series
+        if not self.stale[series].any():
+            return resized
+        steps = self._last[series, None] - torch.arange(self.context)
+        own, theirs = self.read(series[:, None], steps), self.read(references, steps)
+        own, theirs = own.nanmean(-1), theirs.where(~own.isnan(), torch.nan).nanmean(-1)
+        theirs = first_known(theirs, raw.references.nanmean((2, 4)))
+        own, theirs = own[:, :, None, :, None], theirs[:, :, None, :, None]
+        by_factor = torch.tensor(self.units.non_negative)[..., None, None] & (theirs > 0)
+        by_factor &= (own < theirs / 2) | self.units.proportional
+        moved = (raw.references * own / theirs).where(by_factor, raw.references + own - theirs)
+        return moved.where(self.stale[series, None, None, None, None] & ~own.isnan(), resized)
 
     def _available(self, windows: Windows, candidates: Tensor) -> Tensor:
         return self._presence.between(candidates, *self.borrowed_rows(windows.start + self.context))

@@ -41,6 +41,7 @@ class GapDatabase(Database):
     ) -> None:
         super().__init__(data, units, search, lenders)
         self.length = length
+        self._moments = _own_moments(self.padded) if self.units.unlike else None
         self._presence = Presence(self.observed)
         usable = self.lends[:, None].expand_as(self.observed)
         self._regression = NeighbourRegression(
@@ -72,6 +73,15 @@ class GapDatabase(Database):
         sides = (self._previous, before), (self._next, after)
         rows = [table[series, :, row.clamp(-1, self.rows) + 1] for table, row in sides]
         return torch.stack(rows, -1).long()
+
+    def _normalise(
+        self, raw: Episode, windows: Windows, references: Tensor
+    ) -> tuple[Episode, Tensor, Tensor]:
+        assert isinstance(windows, GapWindows)
+        if self._moments is None:
+            return super()._normalise(raw, windows, references)
+        members = torch.cat([windows.series.where(~windows.new, -1)[:, None], references], 1)
+        return self.units.normalise(raw, self._moments[:, members].mT)
 
     def _available(self, windows: Windows, candidates: Tensor) -> Tensor:
         assert isinstance(windows, GapWindows)
@@ -181,6 +191,13 @@ class GapLessons:
         reach = torch.stack([first.minimum(start), end.maximum(start + database.length)], 1)
         scored = hidden & self._gaps.contain(series, steps)[:, None]
         return series, start, ~hidden, scored, torch.zeros_like(copied), reach, like
+
+
+def _own_moments(values: Tensor) -> Tensor:
+    """Each series' mean and deviation `[2, N, C]`. A constant gets a tiny one."""
+    mean = values.nanmean(-1)
+    deviation = (values - mean[..., None]).square().nanmean(-1).sqrt()
+    return torch.stack([mean, deviation.maximum(1e-6 * mean.abs()).clamp(min=1e-30)])
 
 
 def hold_out_rows(rows: int, length: int, rng: np.random.Generator) -> Tensor:

@@ -15,6 +15,7 @@ from stgraph.nn.episode import Episode, first_known, weighted_mean
 _RELATIVE_UNIT = 0.5
 # The squared log ratio of levels that one typical reading can show by chance.
 _CHANCE = 0.25
+_UNLIKE = 50
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Units:
     """How readings become the network's inputs. Arrays are `[C, 1]`.
 
     Series that differ by an offset (temperatures) share one z-score. Series that differ by a
-    factor (sales) are `proportional`: each is divided by its own level in the window.
+    factor (sales) are `proportional`: each is divided by its own level in the window. Others
+    whose swings are `unlike` (flows, or a column per quantity) are filled in their own z-scores.
     """
 
     mean: np.ndarray
@@ -32,6 +34,7 @@ class Units:
     least_level: np.ndarray
     non_negative: np.ndarray
     proportional: bool
+    unlike: bool
     sizes: SizeModel
 
     @classmethod
@@ -58,30 +61,29 @@ class Units:
             least_level=least[:, None],
             non_negative=lowest[:, None] >= 0,
             proportional=bool(proportional),
+            unlike=not proportional and _unlike_swings(values),
             sizes=SizeModel.fit(attributes[sized], level[sized]),
         )
 
     def given(self, values: np.ndarray) -> "Units":
-        """These units for other `[T, N, C]` readings, which may go below zero."""
-        negative = np.reshape((values < 0).any(axis=(0, 1)), (-1, 1))
-        return replace(self, non_negative=self.non_negative & ~negative)
+        """These units for other `[T, N, C]` readings, which may go below zero or differ in size."""
+        non_negative = self.non_negative & ~np.reshape((values < 0).any(axis=(0, 1)), (-1, 1))
+        change = Scaler.fit(values, axis=(0, 1)).scale.reshape(-1, 1) / self.scale
+        levelled = self.proportional and non_negative.all()
+        unlike = (np.abs(np.log10(change)) > 1).any() or (not levelled and _unlike_swings(values))
+        return replace(self, non_negative=non_negative, unlike=bool(self.unlike or unlike))
 
-    def normalise(self, raw: Episode) -> tuple[Episode, Tensor, Tensor]:
-        """`raw` in float32 units, with the `[B, C, 1]` offset and unit that undo them."""
-        offset, unit = (
-            torch.tensor(x).expand(len(raw.target), -1, 1) for x in (self.mean, self.scale)
+    def normalise(
+        self, raw: Episode, moments: Tensor | None = None
+    ) -> tuple[Episode, Tensor, Tensor]:
+        """`raw` in float32 units, with the `[B, C, 1]` offset and unit that undo them.
+
+        `moments [2, B, C, 1 + K]` are the own mean and deviation of the target and its references,
+        NaN where unknown. They replace the shared scale.
+        """
+        offset, unit, references = (
+            self._shared_scale(raw) if moments is None else self._own_scales(raw, moments)
         )
-        references = (raw.references - offset[..., None, None]) / unit[..., None, None]
-        relative = self._needs_levels(raw.target)
-        if relative.any():
-            level, shapes = self._levels(raw)
-            offset, unit = (
-                level.where(relative, offset),
-                (level * _RELATIVE_UNIT).where(relative, unit),
-            )
-            references = ((shapes - 1) / _RELATIVE_UNIT).where(
-                relative[..., None, None], references
-            )
 
         def scaled(values: Tensor) -> Tensor:
             return ((values - offset) / unit).float()
@@ -91,6 +93,30 @@ class Units:
             outside = torch.stack([raw.outside[..., 0].float(), scaled(raw.outside[..., 1])], -1)
             episode = episode._replace(regression=scaled(raw.regression), outside=outside)
         return episode, offset, unit
+
+    def _shared_scale(self, raw: Episode) -> tuple[Tensor, Tensor, Tensor]:
+        """The target's offset and unit, and the references in their own."""
+        offset, unit = torch.tensor(self.mean), torch.tensor(self.scale)
+        references = (raw.references - offset[..., None, None]) / unit[..., None, None]
+        size = _odd_size(raw).where(~torch.tensor(self.non_negative), 1.0)
+        offset, unit = offset * size, unit * size
+        relative = self._needs_levels(raw.target)
+        if relative.any():
+            level, shapes = self._levels(raw)
+            offset = level.where(relative, offset)
+            unit = (level * _RELATIVE_UNIT).where(relative, unit)
+            shapes = (shapes - 1) / _RELATIVE_UNIT
+            references = shapes.where(relative[..., None, None], references)
+        return offset, unit, references
+
+    def _own_scales(self, raw: Episode, moments: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        mean, deviation = moments[..., 1:][:, :, :, None, :, None]
+        theirs = weighted_mean(moments[..., 1:], raw.scores[:, None], -1)[..., None]
+        seen = _moments(raw.target)
+        seen[1][seen[1] == 0] = torch.nan
+        pooled = torch.tensor(np.stack([self.mean, self.scale]))[:, None]
+        offset, unit = first_known(moments[..., :1], seen, theirs, pooled)
+        return offset, unit, (raw.references - mean) / deviation
 
     def _needs_levels(self, target: Tensor) -> Tensor:
         """All targets of proportional data, and any that lie far outside all that `fit` saw."""
@@ -115,6 +141,33 @@ class Units:
         # A ratio that chance could explain is left for the network to judge.
         belief = ratio.square() / (ratio.square() + _CHANCE / evidence)
         return prior * (ratio * belief).exp(), shapes
+
+
+def _moments(values: Tensor) -> Tensor:
+    """Mean and deviation over time, `[2, ..., 1]`."""
+    mean = values.nanmean(-1, keepdim=True)
+    return torch.stack([mean, (values - mean).square().nanmean(-1, keepdim=True).sqrt()])
+
+
+def _odd_size(raw: Episode) -> Tensor:
+    """The target's size against its references, `[B, C, 1]`, where it is plainly another; else 1.
+
+    Readings that merely pass through zero are small, but do not also vary ten times less.
+    """
+    shape = weighted_mean(raw.references[:, :, -1], raw.scores[:, None, :, None], -2)
+    both = ~(raw.target + shape).isnan()
+    own, theirs = (_moments(x.where(both, torch.nan)) for x in (raw.target, shape))
+    size, swing = own.square().sum(0).sqrt() / theirs.square().sum(0).sqrt(), own[1] / theirs[1]
+    odd = (size.maximum(swing) < 0.1) | (size.minimum(swing) > 10)
+    return size.where(odd & (both.sum(-1, keepdim=True) >= 4) & size.log().isfinite(), 1.0)
+
+
+def _unlike_swings(values: np.ndarray) -> bool:
+    """Whether, in some channel, one series varies far more than another."""
+    varies = (np.fmax.reduce(values) > np.fmin.reduce(values)) & ((~np.isnan(values)).sum(0) >= 8)
+    deviation = Scaler.fit(values, axis=0).scale[0]
+    least = np.min(deviation, axis=0, where=varies, initial=np.inf)
+    return bool((np.max(deviation, axis=0, where=varies, initial=0) > _UNLIKE * least).any())
 
 
 def _swings_follow_level(level: np.ndarray, deviation: np.ndarray) -> bool:
