@@ -149,6 +149,14 @@ def test_few_rows_get_an_answer_or_the_reason(rows):
         forecaster(window=24, method="tpgcn-paper").fit(data)
 
 
+def test_empty_rows_at_the_start_change_nothing():
+    values = noise(400, 2)
+    values[:360] = np.nan
+    padded = table(values)
+    first, second = (forecaster(steps=2).fit(data) for data in (padded, padded.slice(360)))
+    assert first.validation_ == second.validation_
+
+
 def test_counts_stay_non_negative_and_winter_does_not():
     counts = table(np.random.default_rng(0).poisson(0.4, (200, 3)))
     model = forecaster().fit(counts)

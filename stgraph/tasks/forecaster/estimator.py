@@ -206,7 +206,9 @@ class Forecaster(Estimator):
             )
         self._layout = Layout.of(data, self.covariates)
         self._leads = leads = np.arange(self.horizon if self.single_step else 1, self.horizon + 1)
-        past = Past.of(self._layout.arrange(data), self.horizon)
+        # Empty rows at the start would use up the training share and teach nothing.
+        first = int(np.isnan(data.values[..., 0]).all(1).argmin())
+        past = Past.of(self._layout.arrange(data.slice(first)), self.horizon)
         self._never_negative = never_negative(past.values[..., 0])
         self._constant = ~moves(past.values[..., 0]) & (past.latest_row[-1, :, 0] >= 0)
         rows, origins = self._split(past)
