@@ -15,7 +15,6 @@ import torch
 from stgraph.errors import InputError
 from stgraph.training.checkpoint import Checkpoint
 from stgraph.training.ranks import distributed
-from stgraph.training.ranks import rank as rank
 
 
 def pick_device(name: str | torch.device) -> torch.device:

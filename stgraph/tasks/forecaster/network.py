@@ -17,7 +17,8 @@ from stgraph.models.tpgcn import TPGCN, TPGCNConfig, Windows
 from stgraph.tasks.forecaster.recipes import Recipe, affordable_batch
 from stgraph.tasks.forecaster.windows import WindowSource, context_features
 from stgraph.training.loop import History, train
-from stgraph.training.run import Run, full_precision, rank
+from stgraph.training.ranks import rank
+from stgraph.training.run import Run, full_precision
 
 _NODES_PER_PASS = 4096
 _CORRELATION_PRODUCTS = 10**10
