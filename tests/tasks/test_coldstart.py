@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -254,3 +255,11 @@ def test_a_small_series_borrows_from_large_ones_that_go_below_zero():
     past = hide(data.slice(0, 77), ["small"], 6)
     forecast = quick().fit(past).predict(past)
     np.testing.assert_allclose(forecast["estimate"], values[77:, -1, 0], atol=1)
+
+
+def test_a_series_without_readings_borrows_even_if_the_known_mean_won(past, model):
+    plain = copy.copy(model)
+    plain.chosen_ = "known-mean"
+    forecast = wide(plain.predict(past, ["P01", "P04"]))
+    assert forecast["P01"].std() < 1e-9 < forecast["P04"].std()
+    assert set(plain.references(past, ["P01", "P04"])["sensor"]) == {"P04"}

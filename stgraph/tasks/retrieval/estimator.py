@@ -162,8 +162,8 @@ class RetrievalEstimator(Estimator):
         return network.to(self._device).eval()
 
     def _fit(self, data: SensorData, run: Run) -> tuple[dict[str, float], str]:
-        for channel, read in zip(data.channels, data.mask.any((0, 1)), strict=True):
-            if not read:
+        for channel, values in zip(data.channels, data.values.T, strict=True):
+            if np.isnan(values).all():
                 raise InputError(f"there are no readings of {channel!r}")
         self.channels_, self.settings_ = data.channels, self._resolve()
         self.units_ = Units.fit(data.values, attribute_table(data, data.ids, self.attributes))
@@ -244,7 +244,11 @@ class RetrievalEstimator(Estimator):
             fallback = estimate.isnan() | lonely
         else:
             fallback = estimate.isnan()
-        estimate = first_known(estimate, borrowing.METHODS[self.last_resort](episode), 0.0)
+        estimate = first_known(estimate, borrowing.METHODS[self.last_resort](episode))
+        if self.method == "default" and estimate.isnan().any():
+            # Even where a series' own readings validated best, one without any has to borrow.
+            estimate = first_known(estimate, borrowing.weighted_references(episode))
+        estimate = first_known(estimate, 0.0)
         estimate = (estimate * batch.unit + batch.offset).maximum(batch.floor)
         return Answer(estimate, fallback)
 
@@ -278,7 +282,10 @@ class RetrievalEstimator(Estimator):
         for chunk in list(database.chunks(windows)) or [windows]:
             scores, references, _ = database.choose(chunk)
             scores = scores.sign() if self.chosen_ == "plain-mean" else scores
-            used = (references >= 0) & (self.chosen_ not in borrowing.SELF_CONTAINED)
+            used = references >= 0
+            if self.chosen_ in borrowing.SELF_CONTAINED and len(used):
+                own = borrowing.METHODS[self.last_resort](database.batch(chunk).episode)
+                used &= own.isnan().any(-1).any(-1, keepdim=True) & (self.method == "default")
             window = used.nonzero()[:, 0]
             columns = {
                 "sensor": database.ids[chunk.series[window].numpy()],
