@@ -41,9 +41,14 @@ def _after(steps: int, *problem: Any) -> Tensor:
     return next(itertools.islice(_iterates(*problem), steps - 1, None))
 
 
+def _sparse(matrix: scipy.sparse.csr_array, device: torch.device, dtype: torch.dtype) -> Tensor:
+    # With 64-bit indices, torch converts them at each product and takes twice as long.
+    parts = matrix.indptr.astype("i4"), matrix.indices.astype("i4"), matrix.data
+    return torch.sparse_csr_tensor(*map(torch.from_numpy, parts), matrix.shape).to(device, dtype)
+
+
 def _torch_step(matrix: scipy.sparse.csr_array, device: torch.device, dtype: torch.dtype) -> Step:
-    parts = (torch.from_numpy(part) for part in (matrix.indptr, matrix.indices, matrix.data))
-    sparse = torch.sparse_csr_tensor(*parts, matrix.shape).to(device, dtype)
+    sparse = _sparse(matrix, device, dtype)
 
     def step(x: Tensor, source: Tensor) -> Tensor:
         if x.shape[1] == 1:
@@ -51,6 +56,26 @@ def _torch_step(matrix: scipy.sparse.csr_array, device: torch.device, dtype: tor
         return torch.addmm(source, sparse, x)
 
     return step
+
+
+def _one_thread_step(
+    matrix: scipy.sparse.csr_array, device: torch.device, dtype: torch.dtype
+) -> Step:
+    """Small products can be quicker so: between threads, each iterate changes caches."""
+    step, threads = _torch_step(matrix, device, dtype), torch.get_num_threads()
+
+    def alone(x: Tensor, source: Tensor) -> Tensor:
+        torch.set_num_threads(1)
+        result = step(x, source)
+        torch.set_num_threads(threads)
+        return result
+
+    return alone
+
+
+def _reduce_step(matrix: scipy.sparse.csr_array, device: torch.device, dtype: torch.dtype) -> Step:
+    sparse = _sparse(matrix, device, dtype)
+    return lambda x, source: torch.sparse.mm(sparse, x, "sum").add_(source)
 
 
 def _scipy_step(matrix: scipy.sparse.csr_array, device: torch.device, dtype: torch.dtype) -> Step:
@@ -114,6 +139,9 @@ class _Problem:
         (nodes, queries), device = self.start.shape, self.start.device
         suffix = ", Chebyshev" * self.chebyshev
         rivals = {f"sparse product{suffix}": self.iterative(_torch_step, differentiable)}
+        if device.type == "cpu":
+            rivals[f"one thread{suffix}"] = self.iterative(_one_thread_step, differentiable)
+            rivals[f"sparse.mm sum{suffix}"] = self.iterative(_reduce_step, differentiable)
         if device.type == "cpu" and queries == 1:
             rivals[f"scipy{suffix}"] = self.iterative(_scipy_step, differentiable)
         if nodes <= 2000 and (queries >= 256 or nodes <= 500 or device.type == "cuda"):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg
 from scipy.spatial.distance import cdist
 
 from stgraph import space
@@ -54,6 +54,8 @@ class Variogram:
 
 def fit_variogram(values: np.ndarray, sensors: Sites, *, universal: bool) -> Variogram:
     """Fit to `[T, N]` readings. `universal` adds anisotropy, and a drift in each covariate."""
+    from scipy import optimize  # slow to import, and a saved model does not need it
+
     values = values[np.linspace(0, len(values) - 1, min(len(values), _FIT_ROWS)).astype(int)]
     groups = [around for _, around in cells(sensors)]
     groups = groups[:: -(-len(groups) // _FIT_CELLS)]
@@ -66,7 +68,8 @@ def fit_variogram(values: np.ndarray, sensors: Sites, *, universal: bool) -> Var
     def build(p: np.ndarray) -> Variogram:
         stretch, drift = np.eye(len(axes)), np.zeros_like(centre)
         if universal:
-            stretch[:2, :2] = linalg.expm(np.array([[p[3], p[4]], [p[4], -p[3]]]))
+            rates, turn = np.linalg.eigh([[p[3], p[4]], [p[4], -p[3]]])
+            stretch[:2, :2] = (turn * np.exp(rates)) @ turn.T
             drift = np.exp(p[5:] - 2) * per_variance
         length, sill, nugget = np.exp(p[:3])
         metric = axes @ stretch / (extent * length)
@@ -77,9 +80,10 @@ def fit_variogram(values: np.ndarray, sensors: Sites, *, universal: bool) -> Var
         # A few sensors cannot tell a direction apart, so stretching has to earn its place.
         total = 0.5 * float(np.square(p[3:5]).sum()) + 1e-3 * float(np.square(p[:3]).sum())
         for sites, basis, observed in samples:
-            factor = linalg.cho_factor(basis.T @ model.among(sites) @ basis / variance)
-            total += 2 * np.log(np.diag(factor[0])).sum()
-            total += np.trace(linalg.cho_solve(factor, observed)) / variance
+            # numpy alone: scipy's BLAS has threads of its own, and taking turns stalls both pools.
+            expected = basis.T @ model.among(sites) @ basis / variance
+            total += 2 * np.log(np.diag(np.linalg.cholesky(expected))).sum()
+            total += np.trace(np.linalg.solve(expected, observed)) / variance
         return total
 
     bounds = [(-7.0, 5.0), (-7.0, 6.0), (-9.0, 3.0)]
