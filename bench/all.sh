@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Every speed benchmark, then the manual's tables. With --quick, only checks results at small sizes.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+for name in bench bench.kriging bench.reading; do python -m "$name" "$@"; done
+if [ "${1:-}" = --quick ]; then exec python -m bench.steps --quick; fi
+python -m bench.steps --compile
+python -m bench.jobs
+python -m bench.report
