@@ -58,8 +58,9 @@ def estimates(result: pd.DataFrame, ids: Sequence[str] | None = None) -> Figure:
     parts = _parts(result, ids)
     figure, axes_list = panels(len(parts), 2, 1.9)
     for axes, (name, part) in zip(axes_list, parts.items(), strict=True):
-        _draw_estimate(axes, part.tail(STEPS_SHOWN), "Estimate", BLUE)
-        _finish(axes, name, part)
+        shown = part.tail(STEPS_SHOWN)
+        _draw_estimate(axes, shown, "Estimate", BLUE)
+        _finish(axes, name, shown)
     legend_below(figure)
     return figure
 
