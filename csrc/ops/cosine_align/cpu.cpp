@@ -176,7 +176,7 @@ class alignas(64) Matcher {
 
   STG_INLINE A square(int64_t node) const {
     Vec<A> sum{};
-    for_each_span<A>(channels_, [&](auto span) {
+    for_each_span<A>(0, channels_, [&](auto span) {
       const Vec<A> value = span.read(z_ + node * channels_);
       sum += value * value;
     });
@@ -196,8 +196,8 @@ class alignas(64) Matcher {
     }
     for (int r = 0; r < real; ++r) {
       // A true division, which gives exactly 1 along an axis; a reciprocal would break such ties.
-      for_each_span<A>(channels, [&](auto span) {
-        store(rows + r * depth + span.start, span.read(sources[r]) / lengths[r]);
+      for_each_span<A>(0, channels, [&](auto span) {
+        store(rows + r * depth + span.at, span.read(sources[r]) / lengths[r]);
       });
     }
     for (int64_t k = 0; k < depth; k += kWidth) {
@@ -297,7 +297,7 @@ class alignas(64) Matcher {
     } else {
       const T* source = z_ + match * channels_;
       T* target = out + node * channels_;
-      for_each_span<A>(channels_,
+      for_each_span<A>(0, channels_,
                        [&](auto span) { span.write(target, score * span.read(source)); });
     }
   }

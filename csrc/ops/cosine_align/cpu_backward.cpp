@@ -63,7 +63,7 @@ class alignas(64) Gatherer {
   STG_INLINE Pair<A> measure(int64_t node) const {
     const T *own = z_ + node * channels_, *match = z_ + index_[node] * channels_;
     Vec<A> own_square{}, match_square{}, dot{}, grad_score{};
-    for_each_span<A>(channels_, [&](auto span) {
+    for_each_span<A>(0, channels_, [&](auto span) {
       const Vec<A> a = span.read(own), b = span.read(match);
       own_square += a * a;
       match_square += b * b;
@@ -78,12 +78,12 @@ class alignas(64) Gatherer {
     const int64_t channels = channels_;
     const T* self = z_ + node * channels;
     const auto sum_at = [&](auto span) -> Vec<A>& {
-      return sums[uint64_t(span.start) / kLanes<A>];
+      return sums[uint64_t(span.at) / kLanes<A>];
     };
     if (has_match(node)) {
       const Pair<A> pair = pairs_[node];
       const T* match = z_ + index_[node] * channels;
-      for_each_span<A>(channels, [&](auto span) {
+      for_each_span<A>(0, channels, [&](auto span) {
         sum_at(span) = pair.own_gradient(span.read(self), span.read(match));
       });
     } else {
@@ -91,13 +91,13 @@ class alignas(64) Gatherer {
     }
     for (int64_t picker = first_picker_[node]; picker >= 0; picker = next_picker_[picker]) {
       const Pair<A> pair = pairs_[picker];
-      for_each_span<A>(channels, [&](auto span) {
+      for_each_span<A>(0, channels, [&](auto span) {
         Vec<A> term = pair.match_gradient(span.read(z_ + picker * channels), span.read(self));
         if constexpr (fuse) term += score_of(pair.cosine) * span.read(grad_ + picker * channels);
         sum_at(span) += term;
       });
     }
-    for_each_span<A>(channels, [&](auto span) { span.write(target, sum_at(span)); });
+    for_each_span<A>(0, channels, [&](auto span) { span.write(target, sum_at(span)); });
   }
 
   const CosineAlignBackwardArgs& args_;

@@ -1,4 +1,4 @@
-// What the CPU kernels share: walking along one node's channels, and dealing out the batch.
+// What the CPU kernels share: fetching ahead, and dealing out the batch.
 #pragma once
 
 #include <memory>
@@ -6,31 +6,9 @@
 
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
+#include "cpu/span.h"
 
 namespace stg::STG_ISA::cosine_rows {
-
-// One vector's worth of a row: all lanes, or the first `count` at the row's end.
-template <bool whole>
-struct Span {
-  int64_t start;
-  int count;
-
-  template <class T>
-  STG_INLINE Vec<Wide<T>> read(const T* row) const {
-    return whole ? load(row + start) : load_partial(row + start, count);
-  }
-  template <class T>
-  STG_INLINE void write(T* row, Vec<Wide<T>> value) const {
-    whole ? store(row + start, value) : store_partial(row + start, value, count);
-  }
-};
-
-template <class A, class Body>
-STG_INLINE void for_each_span(int64_t channels, const Body& body) {
-  int64_t start = 0;
-  for (; start + kLanes<A> <= channels; start += kLanes<A>) body(Span<true>{start, kLanes<A>});
-  if (start < channels) body(Span<false>{start, int(channels - start)});
-}
 
 // Fetches an item into the cache a little at a time, behind other arithmetic. Its rows are first
 // read out of order or in a burst, and either would leave the processor waiting.

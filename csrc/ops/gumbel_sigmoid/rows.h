@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "cpu/simd.h"
+#include "cpu/span.h"
 #include "ops/gumbel_sigmoid/sampler.h"
 
 #ifdef __SSE2__
@@ -126,33 +127,12 @@ struct Row {
   int64_t diagonal;  // the column that gets no edge, or -1
 };
 
-// One vector's worth of a row. Only the last is not `full`.
-template <bool full>
-struct Span {
-  int64_t at;
-  int count;
-
-  template <class T>
-  STG_INLINE Vec<Wide<T>> read(const T* row) const {
-    return full ? load(row + at) : load_partial(row + at, count);
-  }
-  template <class T>
-  STG_INLINE void write(T* row, Vec<Wide<T>> value) const {
-    full ? store(row + at, value) : store_partial(row + at, value, count);
-  }
-  // Zeroes the diagonal and the lanes past the row's end.
-  template <class A>
-  STG_INLINE Vec<A> edges_only(const Row& row, Vec<A> value) const {
-    if (!full) value = lane_numbers<A>() < A(count) ? value : Vec<A>{};
-    if (uint64_t(row.diagonal - at) >= kLanes<A>) return value;
-    return lane_numbers<A>() == A(row.diagonal - at) ? Vec<A>{} : value;
-  }
-};
-
-template <class A, class Body>
-STG_INLINE void for_each_span(int64_t begin, int64_t end, const Body& body) {
-  for (; begin + kLanes<A> <= end; begin += kLanes<A>) body(Span<true>{begin, kLanes<A>});
-  if (begin < end) body(Span<false>{begin, int(end - begin)});
+// Zeroes the diagonal and the lanes past the row's end.
+template <class A, bool full>
+STG_INLINE Vec<A> edges_only(Span<full> span, const Row& row, Vec<A> value) {
+  if (!full) value = lane_numbers<A>() < A(span.count) ? value : Vec<A>{};
+  if (uint64_t(row.diagonal - span.at) >= kLanes<A>) return value;
+  return lane_numbers<A>() == A(row.diagonal - span.at) ? Vec<A>{} : value;
 }
 
 // Calls body(span, logits plus noise) along the row.
@@ -176,7 +156,7 @@ __attribute__((flatten)) void sample_row(VectorSampler<A> sampler, Row row, cons
                                          bool transition, T* out) {
   Vec<A> degree{};
   for_each_noisy(sampler, row, logits, [&](auto span, Vec<A> noisy) {
-    const Vec<A> sample = span.template edges_only<A>(row, sampler.value(noisy));
+    const Vec<A> sample = edges_only<A>(span, row, sampler.value(noisy));
     degree += sample;
     span.write(out, sample);
   });
@@ -202,7 +182,7 @@ __attribute__((flatten)) void sample_row_backward(VectorSampler<A> sampler, Row 
   }
   for_each_noisy(sampler, row, logits, [&](auto span, Vec<A> noisy) {
     const Vec<A> grad = to_sample(span.read(grad_out)) * sampler.slope(noisy);
-    span.write(grad_logits, span.template edges_only<A>(row, grad));
+    span.write(grad_logits, edges_only<A>(span, row, grad));
   });
 }
 
