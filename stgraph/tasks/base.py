@@ -87,9 +87,6 @@ class Estimator:
 
     def check_options(self) -> None:
         """Raise what `fit` would raise about the options, without any data."""
-        self._check_options()
-
-    def _check_options(self) -> None:
         if self.method not in self.methods:
             raise InputError(
                 f"method must be one of {', '.join(self.methods)}; not {self.method!r}"
@@ -151,7 +148,7 @@ class Estimator:
 
     def fit(self, data: SensorData) -> Self:
         """Learn from `data`, validate on a held-out part of it, and return self."""
-        self._check_options()
+        self.check_options()
         self._check_data(data)
         leads = rank() == 0
         run = Run(self.seed, self._device, self.max_time, self.verbose and leads, self.precision)

@@ -93,7 +93,7 @@ class ColdStart(RetrievalEstimator):
 
     def check_ids(self, data: SensorData, ids: Sequence[str] | None = None) -> list[str]:
         """The ids that `predict` would forecast. It needs no fit, so mistakes show early."""
-        self._check_options()
+        self.check_options()
         if ids is None:
             return _new_ids(data, established(data, self.context_ + 1))
         return _known_ids(data, ids)
@@ -143,8 +143,8 @@ class ColdStart(RetrievalEstimator):
     def context_(self) -> int:
         return int((self.settings_ if hasattr(self, "chosen_") else self._resolve())["context"])
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         check_count("horizon", self.horizon, 1, LONGEST_SPAN)
         if self.context is not None:
             check_count("context", self.context, 1, LONGEST_SPAN)

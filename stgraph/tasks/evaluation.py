@@ -77,6 +77,6 @@ def evaluate(
     Each job's page lists its `options`.
     """
     check_level(level)
-    model._check_options()
+    model.check_options()
     model._check_data(data)
     return dataclasses.replace(model)._evaluate(data, level=level, **options)

@@ -114,8 +114,8 @@ class Imputer(RetrievalEstimator):
         search = self._search(correlation=True)
         return GapDatabase(data, self.units_, search, lenders, length=self.window, held=held)
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         check_count("window", self.window, 4, LONGEST_SPAN)
 
     def _prepare(self, data: SensorData, run: Run) -> tuple[GapDatabase, GapLessons, GapLessons]:

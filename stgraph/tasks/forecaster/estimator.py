@@ -124,8 +124,8 @@ class Forecaster(Estimator):
             {"sensor": data.ids, "restart": weights[self._layout.columns(data.ids)]}
         )
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         check_count("horizon", self.horizon, most=MOST_STEPS)
         if self.window is not None:
             check_count("window", self.window, most=MOST_STEPS)

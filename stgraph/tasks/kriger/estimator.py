@@ -77,8 +77,8 @@ class Kriger(Estimator):
     methods: ClassVar[tuple[str, ...]] = ("default", "kits-paper", *classical.METHODS)
     validation_title: ClassVar[str] = "Validation MAE on held-out sensors"
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         for name in ("batch_size", "window"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
@@ -170,7 +170,7 @@ class Kriger(Estimator):
 
     def check_places(self, data: SensorData, at: Any, *, rows: slice = slice(None)) -> pd.DataFrame:
         """Read the places, and raise what `predict` would raise about them. Needs no fit."""
-        self._check_options()
+        self.check_options()
         places = self._read_places(data, at, rows)
         self._prepare(data.slice(0, 1), places)
         return places

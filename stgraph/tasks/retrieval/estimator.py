@@ -87,8 +87,8 @@ class RetrievalEstimator(Estimator):
     def _most_steps(self) -> int:
         return 2000
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def check_options(self) -> None:
+        super().check_options()
         if self.top_k is not None:
             check_count("top_k", self.top_k, 1, 64)
         if self.restart is not None and not (
