@@ -13,7 +13,7 @@ import stgraph
 from stgraph.cli import demo, describe, evaluate, jobs
 from stgraph.cli.flags import flat
 from stgraph.cli.messages import INTERRUPTED, as_flags, warn
-from stgraph.errors import InputError
+from stgraph.errors import InputError, options_as_flags
 
 # Typer exports only this subclass of the error that it raises for a wrong command line.
 _UsageError: Any = typer.BadParameter.__base__
@@ -60,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments in ([], ["evaluate"]):
         arguments.append("--help")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), options_as_flags():
             warnings.showwarning = lambda message, *_, **__: warn(str(message))
             return app(arguments, prog_name="stgraph", standalone_mode=False) or 0
     except _UsageError as error:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import stgraph as sg
 from stgraph.cli.messages import as_flags
-from stgraph.cli.options import Files, Layout, output, reader_options
+from stgraph.cli.options import output
+from stgraph.cli.reading import Files, Layout, reader_options
 
 
 def _print_facts(facts: dict[str, str]) -> None:

@@ -12,6 +12,7 @@ from stgraph.cli import options as o
 from stgraph.cli.flags import panel, split
 from stgraph.cli.messages import leads
 from stgraph.cli.options import Number, Texts, output
+from stgraph.cli.reading import Files, Layout
 from stgraph.errors import InputError
 
 _held = panel("Held-out data")
@@ -26,11 +27,11 @@ class Scoring:
 
 
 def _run(
-    files: o.Files,
+    files: Files,
     scoring: Scoring,
     settings: o.Settings,
     fitting: o.Fitting,
-    layout: o.Layout,
+    layout: Layout,
     protocol: Callable[["sg.SensorData"], dict[str, Any]],
 ) -> None:
     from stgraph.cli.job import Job
@@ -52,14 +53,14 @@ def _run(
 
 
 def krige(
-    files: o.Files,
+    files: Files,
     *,
     hidden: A[Texts, _held("A,B", "The sensors to hide, or their share.", callback=split)] = None,
     test: Test = None,
     scoring: Scoring,
     settings: o.Kriging,
     fitting: o.Fitting,
-    layout: o.Layout,
+    layout: Layout,
 ) -> None:
     """Hide some sensors, and estimate their last readings from the others."""
 
@@ -72,20 +73,20 @@ def krige(
 
 
 def forecast(
-    files: o.Files,
+    files: Files,
     *,
     test: Test = None,
     scoring: Scoring,
     settings: o.Forecasting,
     fitting: o.Fitting,
-    layout: o.Layout,
+    layout: Layout,
 ) -> None:
     """Forecast from each step of the last part of the readings."""
     _run(files, scoring, settings, fitting, layout, lambda _: {"test": test})
 
 
 def coldstart(
-    files: o.Files,
+    files: Files,
     *,
     new: A[Texts, _held("A,B", "The series that play the new ones.", callback=split)] = None,
     history: A[Texts, _held("0,1,3", "How many readings they show.", callback=split)] = None,
@@ -93,7 +94,7 @@ def coldstart(
     scoring: Scoring,
     settings: o.ColdStarting,
     fitting: o.Fitting,
-    layout: o.Layout,
+    layout: Layout,
 ) -> None:
     """Treat some series as new, and forecast them from a few readings."""
     for length in history or ():
@@ -104,14 +105,14 @@ def coldstart(
 
 
 def impute(
-    files: o.Files,
+    files: Files,
     *,
     new: A[Texts, _held("A,B", "Series that show only a few points.", callback=split)] = None,
     test: Test = None,
     scoring: Scoring,
     settings: o.Imputing,
     fitting: o.Fitting,
-    layout: o.Layout,
+    layout: Layout,
 ) -> None:
     """Hide some readings, and fill them in."""
     _run(files, scoring, settings, fitting, layout, lambda _: {"new": new, "test": test})

@@ -11,8 +11,9 @@ import typer
 import stgraph as sg
 from stgraph.cli.flags import flag, given
 from stgraph.cli.messages import INTERRUPTED, leads, say, warn
-from stgraph.cli.options import Files, Fitting, Layout, Settings, reader_options
+from stgraph.cli.options import Fitting, Settings
 from stgraph.cli.paths import Output, check_outputs
+from stgraph.cli.reading import Files, Layout, reader_options
 from stgraph.errors import InputError
 from stgraph.io import input_paths, summarize
 from stgraph.io.write import TABLE_SUFFIXES

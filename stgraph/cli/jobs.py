@@ -9,6 +9,7 @@ from stgraph.cli import options as o
 from stgraph.cli.flags import flag, given, split
 from stgraph.cli.messages import leads, say, warn
 from stgraph.cli.options import File, Text, Texts, data, output
+from stgraph.cli.reading import Files, Layout
 from stgraph.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def _needs(partner: str, present: object, **flags: object) -> None:
 
 
 def krige(
-    files: o.Files,
+    files: Files,
     *,
     at: A[Text, data("FILE", "The places to estimate, with the columns of --sensors.")] = None,
     grid: A[Text, data("SIZE", "Estimate a raster with such cells: 2km, 500m, 0.1deg.")] = None,
@@ -35,7 +36,7 @@ def krige(
     report: o.Report = None,
     settings: o.Kriging,
     fitting: o.Fitting,
-    layout: o.Layout,
+    layout: Layout,
 ) -> None:
     """Estimate readings at places that have no sensor, or on a raster."""
     if at is not None and grid is not None:
@@ -104,7 +105,7 @@ def _krige_grid(job: "Job", out: Path, cell: str, crs: str | None, **options: An
 
 
 def forecast(
-    files: o.Files,
+    files: Files,
     *,
     out: o.Out = None,
     level: o.Level = None,
@@ -114,7 +115,7 @@ def forecast(
     at: A[Text, output("TIME", "Of the graph and the weights (default: the last row).")] = None,
     settings: o.Forecasting,
     fitting: o.Fitting,
-    layout: o.Layout,
+    layout: Layout,
 ) -> None:
     """Forecast every sensor past the end of the readings."""
     _needs("--out or --report", out or report, level=level)
@@ -146,7 +147,7 @@ def forecast(
 
 
 def coldstart(
-    files: o.Files,
+    files: Files,
     *,
     ids: A[Texts, data("A,B", "The new series (default: all short ones).", callback=split)] = None,
     origin: A[Text, data("TIME", "The last time to read (default: the last row).")] = None,
@@ -156,7 +157,7 @@ def coldstart(
     references_out: o.ReferencesOut = None,
     settings: o.ColdStarting,
     fitting: o.Fitting,
-    layout: o.Layout,
+    layout: Layout,
 ) -> None:
     """Forecast series that have few readings or none, from related ones."""
     ids = ids or None
@@ -182,7 +183,7 @@ def coldstart(
 
 
 def impute(
-    files: o.Files,
+    files: Files,
     *,
     out: o.Out = None,
     level: o.Level = None,
@@ -190,7 +191,7 @@ def impute(
     references_out: o.ReferencesOut = None,
     settings: o.Imputing,
     fitting: o.Fitting,
-    layout: o.Layout,
+    layout: Layout,
 ) -> None:
     """Fill the gaps in the readings. Observed values come back unchanged."""
     _needs("--out or --report", out or report, level=level)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from stgraph.data.inputs import Inputs
 from stgraph.errors import InputError
 
 
@@ -23,6 +24,8 @@ class SensorData:
             hold ids that have no readings.
         edges: a table `source, target, weight`. Its ids may name places or new series.
         notes: what was assumed or changed while reading.
+        inputs: what `inputs=` gave, and the readings' columns of text.
+        unit: the target's unit, where the file states it.
     """
 
     values: np.ndarray
@@ -33,6 +36,8 @@ class SensorData:
     sensors: pd.DataFrame | None = None
     edges: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
+    inputs: Inputs | None = None
+    unit: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", np.asarray(self.values, dtype=np.float64))
@@ -68,7 +73,7 @@ class SensorData:
         return replace(self, values=self.values.take(columns, axis=1), ids=ids)
 
     def slice(self, start: int | None = None, stop: int | None = None) -> "SensorData":
-        """The rows `start:stop`, as a view."""
+        """The rows `start:stop`, as a view. `inputs` stay whole."""
         return replace(self, values=self.values[start:stop], times=self.times[start:stop])
 
     def with_values(self, values: np.ndarray) -> "SensorData":

@@ -7,7 +7,7 @@ import typing
 import pytest
 
 import stgraph as sg
-from stgraph.cli import options
+from stgraph.cli import options, reading
 from stgraph.cli.messages import as_flags
 
 
@@ -37,7 +37,7 @@ def test_version_info_and_a_bare_call(stgraph):
 
 
 def test_every_reader_keyword_is_a_flag():
-    flags = {f.name for group in (options.Files, options.Layout) for f in dataclasses.fields(group)}
+    flags = {f.name for group in (reading.Files, reading.Layout) for f in dataclasses.fields(group)}
     assert flags == set(inspect.signature(sg.read).parameters)
 
 
