@@ -167,11 +167,15 @@ class Graph:
     @property
     def edge_index(self) -> Tensor:
         """int64 `[2, E]`, in the order in which the edges were given."""
-        edges = self.num_edges
-        ends = torch.empty(2, edges, dtype=torch.int64, device=self.device)
-        for row, side in zip(ends, (self.incoming, self.outgoing), strict=True):
-            row[side.edge[:edges].long()] = side.node[:edges].long()
-        return ends
+        return self.padded_edge_index[:, : self.num_edges].contiguous()
+
+    @property
+    def padded_edge_index(self) -> Tensor:
+        """`[2, capacity]`, with loops at node 0 in the spare places. It never waits for a GPU."""
+        start = self.num_nodes + 1
+        node, edge = self.structure[:, start:].long().split([self.capacity] * 2, dim=1)
+        # Spare entries hold node 0 and edge 0, so they add nothing.
+        return torch.zeros_like(node).scatter_add(1, edge, node)
 
     def to_dense(self) -> Tensor:
         """`[N, N]`, with the weight of i → j at `[i, j]`."""

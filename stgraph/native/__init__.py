@@ -9,10 +9,13 @@ from stgraph.native.selection import (
     instruction_set,
     record_kernels,
     runs_cuda,
+    runs_twin,
     use_reference,
 )
+from stgraph.native.trials import Draw, trial
 
 __all__ = [
+    "Draw",
     "Kernel",
     "accumulation_dtype",
     "backend",
@@ -23,5 +26,7 @@ __all__ = [
     "instruction_set",
     "record_kernels",
     "runs_cuda",
+    "runs_twin",
+    "trial",
     "use_reference",
 ]

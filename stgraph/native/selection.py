@@ -1,10 +1,9 @@
 """Which implementation of an op runs: the twin, or a kernel, and for which instruction set."""
 
-import contextlib
 import dataclasses
 import os
+import threading
 import warnings
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
@@ -12,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stgraph.native import modules
+from stgraph.native import modules, trials
+from stgraph.native.settings import overriding
 
 
 @dataclasses.dataclass
@@ -26,18 +26,15 @@ class Selection:
 
 
 selection = Selection()
-_warned_devices: set[str] = set()
+# Why an op cannot use its kernels on a device, or None: settled at its first use there.
+_verdicts: dict[tuple[str, torch.device], str | None] = {}
+_warned: set[str] = set()
+_settling = threading.RLock()
 
 
-@contextlib.contextmanager
-def override(field: str, value: Any) -> Iterator[Any]:
+def override(field: str, value: Any) -> AbstractContextManager[Any]:
     """Sets one field of the selection for the length of a `with` block."""
-    previous = getattr(selection, field)
-    setattr(selection, field, value)
-    try:
-        yield value
-    finally:
-        setattr(selection, field, previous)
+    return overriding(selection, field, value)
 
 
 def backend(name: str) -> AbstractContextManager[Any]:
@@ -70,22 +67,47 @@ def runs_cuda(tensor: Tensor) -> bool:
     return tensor.is_cuda or selection.cuda_stand_in is not None
 
 
-def use_reference(tensor: Tensor) -> bool:
-    """Whether an op's public function should hand this input to its twin."""
+def use_reference(tensor: Tensor, op: str = "") -> bool:
+    """Whether the public function of `op` should hand this input to its twin."""
+    if torch.compiler.is_dynamo_compiling() and selection.reference:
+        return True  # read here, so that compiled code is guarded by it
+    return runs_twin(op, tensor.device)
+
+
+def runs_twin(op: str, device: torch.device) -> bool:
+    """Whether `op` runs as its twin on `device`. If it has to, there is one warning."""
+    if (forced := trials.forced_twin()) is not None:
+        return forced
     if selection.reference:
         return True
-    if tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and modules.CUDA_BUILT):
+    if (op, device) not in _verdicts and _is_capturing(device):
+        return True  # a trial would wait for the GPU
+    reason = verdict(op, device)
+    if reason is not None and reason not in _warned:
+        _warned.add(reason)
+        warnings.warn(f"slower torch code is used: {reason}", RuntimeWarning, stacklevel=4)
+    return reason is not None
+
+
+# What `torch.compiler.assume_constant_result` does, without its second of imports.
+runs_twin._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def verdict(op: str, device: torch.device) -> str | None:
+    """Why `op` cannot use its kernels on `device`, or None. On a GPU they must pass a trial."""
+    if (op, device) not in _verdicts:
+        if device.type == "cuda" and device.index is None:
+            return verdict(op, torch.device("cuda", torch.cuda.current_device()))
+        with _settling:
+            reason = None if device.type == "meta" else modules.why_missing(device.type)
+            if reason is None and device.type == "cuda" and op in trials.TRIALS:
+                reason = trials.run_trial(op, device)
+            _verdicts[op, device] = reason
+    return _verdicts[op, device]
+
+
+def _is_capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
         return False
-    if not torch.compiler.is_compiling():
-        _warn_no_kernels(tensor.device.type)
-    return True
-
-
-def _warn_no_kernels(device_type: str) -> None:
-    if device_type in _warned_devices:
-        return
-    _warned_devices.add(device_type)
-    message = f"this build of stgraph has no {device_type} kernels, so slower torch code is used"
-    if device_type == "cuda":
-        message += f"; with nvcc on the PATH and STGRAPH_CUDA=ON, {modules.REBUILD}"
-    warnings.warn(message, RuntimeWarning, stacklevel=4)
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()

@@ -5,7 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stgraph.native import Kernel, check_floating, check_shape, define_op, use_reference
+from stgraph.native import (
+    Draw,
+    Kernel,
+    check_floating,
+    check_shape,
+    define_op,
+    trial,
+    use_reference,
+)
 from stgraph.reference.gumbel_sigmoid import gumbel_sigmoid as reference
 
 _FORWARD, _BACKWARD = Kernel("gumbel_sigmoid"), Kernel("gumbel_sigmoid_backward")
@@ -34,12 +42,21 @@ def gumbel_sigmoid(
     self_edges = self_edges and not transition
     seed = draw_seed(logits.device) if seed is None else seed
     check_sampling(tau, seed)
-    if use_reference(logits):
+    if use_reference(logits, "gumbel_sigmoid"):
         _check_logits(logits, self_edges)
         return reference(
             logits, tau, hard=hard, seed=seed, self_edges=self_edges, transition=transition
         )
     return _op(logits, seed, tau, hard, self_edges, transition)
+
+
+@trial("gumbel_sigmoid")
+def _trial(draw: Draw) -> list[Tensor]:
+    logits, seed = draw.normal(2, 37, 37), draw.integers(2**62)
+    return [
+        gumbel_sigmoid(logits, hard=False, seed=seed),
+        gumbel_sigmoid(logits, seed=seed, transition=True),
+    ]
 
 
 def draw_seed(device: torch.device) -> Tensor:

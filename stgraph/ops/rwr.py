@@ -8,7 +8,14 @@ import torch
 from torch import Tensor
 
 from stgraph.graph import Graph
-from stgraph.native import accumulation_dtype, check_floating, check_shape, use_reference
+from stgraph.native import (
+    Draw,
+    accumulation_dtype,
+    check_floating,
+    check_shape,
+    trial,
+    use_reference,
+)
 from stgraph.ops._rwr_library import check_walk, rwr_op, rwr_topk_op
 from stgraph.reference.rwr import rwr as twin
 from stgraph.reference.rwr import rwr_attached as attached_twin
@@ -30,7 +37,7 @@ def rwr(graph: Graph, seeds: Tensor, *, restart: float = 0.1, tol: float = 1e-6)
     """
     seeds = _as_queries("seeds", seeds, graph)
     walk = _prepare(graph, seeds, None, False, restart, tol)
-    if use_reference(seeds):
+    if use_reference(seeds, "rwr"):
         return twin(graph, seeds, restart=restart, tol=tol)
     return walk.scores()
 
@@ -46,7 +53,7 @@ def rwr_attached(
     """
     relations = _as_queries("relations", relations, graph)
     walk = _prepare(graph, relations, None, True, restart, tol)
-    if use_reference(relations):
+    if use_reference(relations, "rwr"):
         return attached_twin(graph, relations, restart=restart, tol=tol)
     return walk.scores()
 
@@ -73,7 +80,7 @@ def rwr_topk(
     seeds = _as_queries("seeds", seeds, graph)
     walk = _prepare(graph, seeds, None, False, restart, tol)
     _check_top(k, allowed, (*walk.batch, graph.num_nodes))
-    if use_reference(seeds):
+    if use_reference(seeds, "rwr"):
         return topk_twin(graph, seeds, k, allowed=allowed, restart=restart, tol=tol)
     return walk.best(k, allowed)
 
@@ -97,11 +104,19 @@ def rwr_attached_topk(
     relations = _as_queries("relations", relations, graph)
     walk = _prepare(graph, relations, nodes, True, restart, tol)
     _check_top(k, allowed, (*walk.batch, graph.num_nodes))
-    if use_reference(relations):
+    if use_reference(relations, "rwr"):
         return attached_topk_twin(
             graph, relations, k, nodes=nodes, allowed=allowed, restart=restart, tol=tol
         )
     return walk.best(k, allowed)
+
+
+@trial("rwr")
+def _trial(draw: Draw) -> list[Tensor]:
+    graph = Graph.from_edges(draw.integers(12, 2, 50), draw.positive(50), num_nodes=12)
+    queries = draw.positive(3, 12)
+    brief: dict[str, Any] = {"restart": 0.7, "tol": 1e-4}  # nine steps of the twin
+    return [rwr(graph, queries, **brief), *rwr_attached_topk(graph, queries, 2, **brief)]
 
 
 class _Walk(NamedTuple):

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from stgraph.native import (
+    Draw,
     Kernel,
     accumulation_dtype,
     check_floating,
     check_shape,
     define_op,
     runs_cuda,
+    trial,
     use_reference,
 )
 from stgraph.ops.gumbel_sigmoid import check_sampling, draw_seed
@@ -54,10 +56,20 @@ def tadg_edges(
         tau, seed = 1.0, None
     elif seed is None:
         seed = draw_seed(query.device)
-    if use_reference(query):
+    if use_reference(query, "tadg_edges"):
         _check(query, key, units, prior, ranks)
         return reference(query, key, units, ranks, tau, prior=prior, sample=sample, seed=seed)
     return _op(query, key, units, prior, seed, list(ranks), tau, sample == "hard")
+
+
+@trial("tadg_edges")
+def _trial(draw: Draw) -> list[Tensor]:
+    query, key, units = draw.normal(2, 19, 9), draw.normal(2, 19, 9), draw.normal(2, 8, 5) / 4
+    prior, seed = draw.normal(19, 19), draw.integers(2**62)
+    return [
+        tadg_edges(query, key, units, (4, 3, 2), prior=prior, sample=sample, seed=seed)
+        for sample in ("hard", "expected")
+    ]
 
 
 def _check(

@@ -14,7 +14,7 @@ import torch
 
 from stgraph.errors import InputError
 from stgraph.training.checkpoint import Checkpoint
-from stgraph.training.ranks import distributed
+from stgraph.training.ranks import distributed, largest
 
 
 def pick_device(name: str | torch.device) -> torch.device:
@@ -74,6 +74,10 @@ class Run:
         if self.max_time is None:
             return math.inf
         return max(0.0, self.started + self.max_time - time.monotonic())
+
+    def out_of_time(self) -> bool:
+        """Whether to skip further training. All ranks must ask, and all get one answer."""
+        return bool(largest(self.seconds_left() == 0))
 
     def rng(self, *stream: int) -> np.random.Generator:
         """A generator that depends only on the seed and `stream`: the same on every rank."""

@@ -49,10 +49,10 @@ def test_unknown_backend_and_instruction_set():
 
 def test_cuda_tensors_without_a_cuda_build_warn_once(monkeypatch):
     monkeypatch.setattr(modules, "CUDA_BUILT", False)
-    monkeypatch.setattr(selection, "_warned_devices", set())
-    on_gpu = types.SimpleNamespace(
-        is_cpu=False, is_meta=False, is_cuda=True, device=torch.device("cuda")
-    )
+    monkeypatch.setattr(selection, "_warned", set())
+    monkeypatch.setattr(selection, "_verdicts", {})
+    monkeypatch.setattr(selection, "_is_capturing", lambda device: False)
+    on_gpu = types.SimpleNamespace(device=torch.device("cuda", 0))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert use_reference(on_gpu) and use_reference(on_gpu)
