@@ -1,40 +1,27 @@
 """Writes the folder of the current model format: `python -m tests.saved.make`.
 
-Run it once, when the format's number changes. The folders of earlier formats never change.
+Run it when the format's number changes. A new folder starts with the manifest and the data of the
+one before. Only models that a folder lacks are fitted, so add a method by a line in the newest
+manifest. A model that is there never changes.
 """
 
-from pathlib import Path
+import shutil
 
-import pandas as pd
-
-import stgraph as sg
 from stgraph.io.model_file import FORMAT
-from tests.tasks.jobs import DATA, JOBS, PLACES
-
-
-def predict(folder, name):
-    """What the model `name` of `folder` gives on the folder's own files."""
-    data = sg.read(folder / "readings.csv", sensors=folder / "sensors.csv")
-    model = sg.load(folder / f"{name}.stg", device="cpu")
-    asks = {"krige": {"at": folder / "places.csv"}, "coldstart": {"ids": ["S02"]}}
-    table = model.predict(data, **asks.get(model.job, {}), level=80)
-    table = table[table["flag"] != ""] if model.job == "impute" else table
-    return table.tail(12).astype({"time": str}).reset_index(drop=True)
+from tests.saved.cases import HERE, cases
 
 
 def main():
-    folder = Path(__file__).with_name(f"format-{FORMAT}")
-    folder.mkdir()
-    readings = pd.DataFrame(DATA.values[..., 0], DATA.times, list(DATA.ids))
-    readings.to_csv(folder / "readings.csv")
-    DATA.sensors.to_csv(folder / "sensors.csv")
-    PLACES.to_csv(folder / "places.csv")
-    for name, job in JOBS.items():
-        model = job.make(steps=40).fit(DATA)
-        if model.method == "default":
-            model.chosen_ = "network"  # so that the weights matter to the result
-        model.save(folder / f"{name}.stg")
-        predict(folder, name).to_csv(folder / f"{name}.csv", index=False, float_format="%.6f")
+    folder, before = HERE / f"format-{FORMAT}", HERE / f"format-{FORMAT - 1}"
+    if not folder.exists():
+        shutil.copytree(before / "data", folder / "data")
+        shutil.copy(before / "manifest.json", folder)
+    for case in cases(folder):
+        if not case.path.exists():
+            model = case.fit()
+            model.save(case.path)
+            case.record()
+            print(f"{case}: {model.chosen_}, {case.path.stat().st_size:,} bytes", flush=True)
 
 
 if __name__ == "__main__":
