@@ -25,7 +25,12 @@ class Files:
     readings: A[list[str], _READINGS]
     sensors: A[Text, data("FILE", "Ids with lat,lon or x,y, and any attributes.")] = None
     edges: A[Text, data("FILE", "A graph: source, target and a weight or a distance.")] = None
+    inputs: A[Texts, data("FILE", "Prices, holidays or weather, by time. Repeatable.")] = None
     missing: A[Texts, data("VALUE", "Stands for no reading, such as 0 or -999. Repeatable.")] = None
+
+    def sources(self) -> list[str | None]:
+        """Every path or pattern that is read, which no output may replace."""
+        return [*self.readings, self.sensors, self.edges, *(self.inputs or ())]
 
 
 @dataclass

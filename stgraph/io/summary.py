@@ -59,6 +59,12 @@ def _facts(data: SensorData, per_sensor: pd.DataFrame) -> dict[str, str]:
         "Missing": f"{per_sensor['missing'].mean():.1%}",
         "Coordinates": "none",
     }
+    if data.unit:
+        facts["Range"] += f" {data.unit}"
+    if data.inputs is not None:
+        facts["Inputs"] = listing(data.inputs.columns, 10)
+        if data.inputs.ahead:
+            facts["Known ahead"] = f"{listing(data.inputs.ahead, 10)}, to {data.inputs.times[-1]}"
     if data.sensors is not None:
         position = coordinate_columns(data.sensors)
         spans = [
@@ -125,13 +131,18 @@ def _reading_warnings(
     if _lacks_zeros(data.values[..., 0]):
         yield f"the counts have gaps and no zeros; if a gap means none, give {option('fill', 0)}"
     filled = np.flatnonzero(~np.isnan(data.values[..., 0]).all(axis=1))
-    edges = np.concatenate([[-1], filled, [len(data.times)]])
+    if not len(filled):
+        return
+    edges = np.concatenate([[-1], filled])
     at = int(np.diff(edges).argmax())
     first, stop = edges[at] + 1, edges[at + 1]
     if stop - first > max(2, 0.05 * len(data.times)):
         yield f"no sensor has a reading from {data.times[first]} to {data.times[stop - 1]}"
-    elif len(filled) and filled[-1] < len(data.times) - 1:
-        yield f"the rows after {data.times[filled[-1]]} are empty; a forecast starts after them"
+    planned = not np.isnan(data.values[filled[-1] + 1 :]).all() or (
+        data.inputs and data.inputs.ahead
+    )
+    if filled[-1] < len(data.times) - 1 and not planned:
+        yield f"the rows after {data.times[filled[-1]]} are empty"
 
 
 def _network_warnings(data: SensorData, expected: list[str]) -> Iterator[str]:

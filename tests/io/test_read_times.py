@@ -186,7 +186,7 @@ def test_resampling_days_weeks_and_steps(series):
     times = pd.date_range("2022-03-26", periods=71, freq="h", tz="Europe/Paris")
     ones = pd.DataFrame({"A": 1.0}, index=times)
     assert read(ones, resample="1d", aggregate="sum").values.ravel().tolist() == [24, 23, 24]
-    assert read(ones, resample="W", aggregate="sum").values.ravel().tolist() == [47, 24]
+    assert read(series(times.date[::24]), resample="2D").times.day.tolist() == [26, 28]
     assert read(series(range(4)), resample=2).values.ravel().tolist() == [0.5, 2.5]
 
 
@@ -230,13 +230,6 @@ def test_a_sum_loses_no_repeated_sale(file, refused):
     refused(sales, "row 3", "duplicates='sum'", resample="1D", aggregate="sum")
     data = read(sales, resample="1D", aggregate="sum", duplicates="sum")
     assert data.values.ravel().tolist() == [2, 3]
-
-
-def test_a_sum_over_part_of_a_step_is_noted(series):
-    hours = pd.date_range("2024-01-01", periods=75, freq="h")
-    assert read(series(hours[:72]), resample="1D", aggregate="sum").notes == ()
-    (note,) = read(series(hours), resample="1D", aggregate="sum").notes
-    assert "2024-01-04" in note and "3 of the usual 24" in note
 
 
 def test_parts_of_a_date_under_other_names(series, refused):

@@ -14,7 +14,7 @@ from stgraph.io.readers.extras import require
 from stgraph.io.readers.options import Options, listing, option
 from stgraph.io.readers.table import spell
 
-CHANNELS = "stgraph.channels"
+CHANNELS, UNITS = "stgraph.channels", "stgraph.units"
 
 
 def _long(times: Any, sensors: pd.DataFrame, channels: dict[str, np.ndarray]) -> pd.DataFrame:
@@ -61,7 +61,9 @@ def from_xarray(array: Any, file: str, wanted: tuple[str, ...]) -> pd.DataFrame:
     used = [name for name in {*parts, *space} if names.key(str(name)) not in places]
     sensors = sensors.drop(columns=used).assign(unique_id=ids)
     channels = {name: series[name].transpose(time, *space).to_numpy() for name in chosen}
-    return _long(data[time].to_numpy(), sensors, channels)
+    frame = _long(data[time].to_numpy(), sensors, channels)
+    frame.attrs[UNITS] = {name: series[name].attrs.get("units") for name in chosen}
+    return frame
 
 
 def read_netcdf(path: Path, wanted: tuple[str, ...]) -> pd.DataFrame:

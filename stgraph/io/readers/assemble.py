@@ -1,37 +1,36 @@
 """Rows of readings to a `[time, sensor, channel]` array."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from stgraph.data.angles import is_angle
+from stgraph.data.inputs import Inputs
 from stgraph.data.sensor_data import SensorData
-from stgraph.errors import InputError
+from stgraph.errors import InputError, bad_option
 from stgraph.io.readers import limits, names
-from stgraph.io.readers.axis import make_axis, parse_freq
-from stgraph.io.readers.cells import identifiers, numbers
-from stgraph.io.readers.dates import Stamps, parse_stamps
-from stgraph.io.readers.layout import Layout
-from stgraph.io.readers.options import Options, option, quoted
-from stgraph.io.readers.table import Table, blocks
+from stgraph.io.readers.axis import make_axis
+from stgraph.io.readers.bins import combine, drop_partial_bins
+from stgraph.io.readers.cells import identifiers, numbers, possible
+from stgraph.io.readers.columns import Columns
+from stgraph.io.readers.dates import date_steps, parse_stamps
+from stgraph.io.readers.inputs import input_cells, place
+from stgraph.io.readers.options import Options, listing, option, quoted
+from stgraph.io.readers.table import Table, as_text, blocks
 from stgraph.io.readers.zones import localize
 
 Describe = Callable[[int, int], str]
-
-
-def _combine(keys: np.ndarray, values: np.ndarray, how: str) -> tuple[np.ndarray, np.ndarray]:
-    """One row for each key. Missing readings take no part."""
-    groups = pd.DataFrame(values).groupby(keys, sort=False)
-    merged = groups.sum(min_count=1) if how == "sum" else groups.agg(how)
-    return merged.index.to_numpy(), merged.to_numpy()
 
 
 def _without_duplicates(
     keys: np.ndarray,
     values: np.ndarray,
     table: Table,
-    layout: Layout,
+    columns: Columns,
     describe: Describe,
+    angles: np.ndarray,
     options: Options,
 ) -> tuple[np.ndarray, np.ndarray]:
     repeated = pd.Index(keys).duplicated(keep=False)
@@ -44,7 +43,7 @@ def _without_duplicates(
         clashes = np.argwhere((cells != first) & ~np.isnan(cells))
         if len(clashes):
             row, column = clashes[0]
-            causes = _other_causes(table, layout, keys, rows[again == again[row]])
+            causes = _other_causes(table, columns, keys, rows[again == again[row]])
             raise InputError(
                 f"{table.place(rows[row])}: {describe(rows[row], column)} has two readings, "
                 f"{first[row, column]:.15g} and {cells[row, column]:.15g}; combine them with "
@@ -59,25 +58,26 @@ def _without_duplicates(
     elif how == "mean":  # a row that two overlapping files share must not count twice
         distinct = ~pd.DataFrame(cells).assign(key=again).duplicated().to_numpy()
         again, cells = again[distinct], cells[distinct]
-    again, cells = _combine(again, cells, "first" if how == "error" else how)
+    marked = angles[again % len(angles)]
+    again, cells = combine(again, cells, "first" if how == "error" else how, marked)
     if how != "error":
         options.notes.append(f"{len(rows):,} rows that share a time were combined ({how})")
     return np.concatenate([keys[~repeated], again]), np.concatenate([values[~repeated], cells])
 
 
-def _other_causes(table: Table, layout: Layout, keys: np.ndarray, rows: np.ndarray) -> str:
+def _other_causes(table: Table, columns: Columns, keys: np.ndarray, rows: np.ndarray) -> str:
     if len(set(table.file_of_row[rows])) > 1:
         return f", or, if each file is one sensor, give {option('id_column', 'file')}"
-    if names.key(layout.time[-1]) in names.WITHIN_YEAR.keys() | {"year", "month"}:
+    if names.key(columns.time[-1]) in names.WITHIN_YEAR.keys() | {"year", "month"}:
         return (
             f", list all the columns of the time with {option('time_column')}, "
             f"or those of the id with {option('id_column')}"
         )
-    for name in [name for name in table.columns if name not in layout.time][:20]:
+    for name in [name for name in table.columns if name not in columns.time][:20]:
         codes, labels = pd.factorize(table.frame[name])
         few = 2 * len(labels) <= len(keys) and codes.min() >= 0
         if few and not pd.MultiIndex.from_arrays([keys, codes]).has_duplicates:
-            ids = option("id_column", [*layout.id_columns, name])
+            ids = option("id_column", [*columns.id_columns, name])
             return f", or, if {quoted(name)} tells sensors apart, give {ids}"
     return (
         f", tell the rows apart with {option('id_column')}, or, if clocks went back then, "
@@ -85,10 +85,10 @@ def _other_causes(table: Table, layout: Layout, keys: np.ndarray, rows: np.ndarr
     )
 
 
-def _channels(table: Table, layout: Layout, options: Options) -> tuple[np.ndarray, list[str]]:
+def _channels(table: Table, columns: Columns, options: Options) -> tuple[np.ndarray, list[str]]:
     """Each row's channel by `channel_column`, in the order that `where` lists them."""
     column = table.column(options.channel_column or "")
-    if len(layout.values) > 1:
+    if len(columns.values) > 1:
         raise InputError(
             f"channel_column needs one column of readings: give {option('value_column')}"
         )
@@ -99,23 +99,6 @@ def _channels(table: Table, layout: Layout, options: Options) -> tuple[np.ndarra
     rank = [asked.index(x.casefold()) if x.casefold() in asked else len(asked) for x in labels]
     order = np.argsort(rank, kind="stable")
     return np.argsort(order)[codes], [labels[n] for n in order]
-
-
-def _date_steps(stamps: Stamps, options: Options) -> Stamps:
-    """Integer steps as dates, counted from `start`."""
-    steps = stamps.index
-    if isinstance(steps, pd.DatetimeIndex):
-        raise InputError("start is for readings without dates, and these have dates")
-    freq = parse_freq(options.freq or "", "freq", dated=True)
-    count = int(steps.max()) - int(steps.min()) + 1
-    limits.check_size(count, limits.MAX_STEPS, "the readings", "steps")
-    try:
-        dates = pd.date_range(options.start, periods=count, freq=freq)
-    except (ValueError, TypeError):
-        raise InputError(
-            f"start must be a date such as 2018-01-31, got {options.start!r}"
-        ) from None
-    return Stamps(stamps.codes, dates[steps - steps.min()])
 
 
 def _scatter(
@@ -146,18 +129,76 @@ def _refuse_respelled_ids(grid: np.ndarray, ids: list[str], table: Table) -> Non
             )
 
 
-def assemble(table: Table, layout: Layout, options: Options) -> SensorData:
-    series, width = layout.sensor_of_row, max(len(layout.ids), 1)
-    ids, channels = (layout.ids, layout.values) if layout.ids else (layout.values, ["value"])
-    if options.channel_column:
-        channel_of_row, channels = _channels(table, layout, options)
-        series, width = series * np.int64(len(channels)) + channel_of_row, width * len(channels)
+def _unit(table: Table, columns: Columns, target_rows: np.ndarray | slice) -> str | None:
+    """What the format, a column of units or the header says of the target."""
+    header = columns.values[:1] if columns.ids else columns.values
+    stated = {table.units.get(name) or names.unit(name) for name in header}
+    if (column := table.find(names.UNIT)) and column not in (*columns.values, *columns.id_columns):
+        cells = as_text(table.frame[column][target_rows].dropna()).remove_unused_categories()
+        stated = {cell for cell in cells.categories if not cell.isdigit()} or stated
+    return stated.pop() if len(stated) == 1 else None
 
-    stamps = parse_stamps(table, layout.time, options)
-    values = numbers(table, layout.values, options.decimal, options.missing)
+
+def _by_channel(keys: np.ndarray, values: np.ndarray, shape: tuple[int, ...]) -> list[pd.DataFrame]:
+    """Each channel's `stamp`, `sensor` and `value`, by sensor and then time."""
+    stamp, series = np.divmod(keys, shape[1] * shape[2] // values.shape[1])
+    order = np.lexsort((stamp, series))
+    slot = (series[order] * values.shape[1] + np.arange(values.shape[1])[:, None]).ravel()
+    sensor, channel = np.divmod(slot, shape[2])
+    stamp = np.tile(stamp[order], values.shape[1])
+    cells = pd.DataFrame({"stamp": stamp, "sensor": sensor, "value": values[order].T.ravel()})
+    return [cells[channel == number] for number in range(shape[2])]
+
+
+def _angles(
+    readings: list[pd.DataFrame],
+    channels: list[str],
+    unit: str | None,
+    values: np.ndarray,
+    columns: Columns,
+) -> np.ndarray:
+    """`[sensor, channel]`: which series are directions. A wide table may mix quantities."""
+    units = [unit] + [None] * (len(channels) - 1)
+    found = list(map(is_angle, (rows["value"].to_numpy() for rows in readings), channels, units))
+    if columns.ids or found[0]:
+        return np.tile(found, (len(columns.ids or columns.values), 1))
+    return np.array([[is_angle(values[:, n], name, unit)] for n, name in enumerate(columns.values)])
+
+
+def _own_inputs(
+    table: Table, columns: Columns, steps: np.ndarray, data: SensorData, last: int, options: Options
+) -> Inputs:
+    """The columns of long readings that are inputs. Row `r` is at step `steps[r]`."""
+    shape = data.values.shape[:2]
+    limits.check_size(np.prod(shape) * len(columns.inputs), limits.MAX_CELLS, table.name, "cells")
+    cells, found, kinds = steps * shape[1] + columns.sensor_of_row, {}, {}
+    for name in columns.inputs:
+        values, labels = input_cells(table, name, options)
+        found[name] = place(cells, values, shape[0] * shape[1], name, bool(labels)).reshape(shape)
+        if labels:
+            kinds[name] = labels
+    ahead = tuple(name for name in found if table.frame[name][steps > last].count())
+    ahead = tuple(name for name in ahead if not np.isnan(found[name][last + 1 :]).all())
+    return Inputs(data.times, found, data.ids, kinds, ahead)
+
+
+def assemble(table: Table, columns: Columns, options: Options) -> tuple[SensorData, int]:
+    """The readings, and the step of the target's last one."""
+    series, width = columns.sensor_of_row, max(len(columns.ids), 1)
+    ids, channels = (columns.ids, columns.values) if columns.ids else (columns.values, ["value"])
+    target_rows: np.ndarray | slice = slice(None)
+    if options.channel_column:
+        channel_of_row, channels = _channels(table, columns, options)
+        series, width = series * np.int64(len(channels)) + channel_of_row, width * len(channels)
+        target_rows = channel_of_row == 0
+    unit = _unit(table, columns, target_rows)
+
+    stamps = parse_stamps(table, columns.time, options)
+    values = numbers(table, columns.values, options.decimal, options.missing)
+    values = possible(values, table.name, options)
     if options.start is not None:
-        stamps = _date_steps(stamps, options)
-    stamps = localize(stamps, series, table, layout.time[0], options)
+        stamps = date_steps(stamps, options)
+    stamps = localize(stamps, series, table, columns.time[0], options)
     rank, distinct = pd.factorize(stamps.index, sort=True)
     in_order = np.array_equal(rank, np.arange(len(rank)))
     stamp_of_row = stamps.codes if in_order else rank[stamps.codes]
@@ -167,29 +208,48 @@ def assemble(table: Table, layout: Layout, options: Options) -> SensorData:
     limits.check_size(shape[0] * shape[1] * shape[2], limits.MAX_CELLS, what, "cells")
 
     def describe(row: int, column: int) -> str:
-        sensor = ids[layout.sensor_of_row[row] if layout.ids else column]
+        sensor = ids[columns.sensor_of_row[row] if columns.ids else column]
         return f"sensor {quoted(sensor)} at {distinct[stamp_of_row[row]]}"
 
     starts, size = axis.positions * width, shape[0] * width
-    grid = _scatter(starts, stamp_of_row, series, values, size)
+    binned = options.resample is not None
+    grid = None if binned else _scatter(starts, stamp_of_row, series, values, size)
     if grid is None:
         keys = stamp_of_row * np.int64(width) + series
-        keys, values = _without_duplicates(keys, values, table, layout, describe, options)
+        readings = _by_channel(keys, values, shape)
+        angles = _angles(readings, channels, unit, values, columns)
+        angles, count = angles.reshape(width, -1), len(keys)
+        keys, values = _without_duplicates(keys, values, table, columns, describe, angles, options)
         cells = starts[keys // width] + keys % width
-        if options.resample is not None:
+        if binned:
+            readings = readings if len(keys) == count else _by_channel(keys, values, shape)
             order = np.argsort(keys)  # `first` and `last` go by time
-            cells, values = _combine(cells[order], values[order], options.aggregate)
+            marked = angles[keys[order] % width]
+            cells, values = combine(cells[order], values[order], options.aggregate, marked)
+            if angles.any() and options.aggregate == "mean":
+                options.notes.append("directions in degrees are averaged as angles")
         grid = np.full((size, values.shape[1]), np.nan)
         grid[cells] = values
     grid = grid.reshape(shape)
-    if layout.ids and not options.id_column:
+    if columns.ids and not options.id_column:
         _refuse_respelled_ids(grid, ids, table)
-    if np.isnan(grid[-1]).all() and np.isnan(grid).all():
-        raise InputError(f"{table.name}: every reading is missing")
+    target, last = grid[..., 0], len(grid) - 1
+    if np.isnan(target[-1]).all():
+        if np.isnan(target).all():
+            raise InputError(f"{table.name}: every reading is missing in {listing(columns.values)}")
+        last = int(np.flatnonzero(~np.isnan(target).all(axis=1))[-1])
     if options.fill is not None:
-        gaps = np.isnan(grid)
-        grid[gaps & ~np.logical_and.accumulate(gaps)] = options.fill
+        gaps = np.isnan(target[: last + 1])
+        target[: last + 1][gaps & ~np.logical_and.accumulate(gaps)] = options.fill
+    if binned:
+        drop_partial_bins(grid, readings, distinct, axis, ids, options)
+        if np.isnan(target).all():
+            raise bad_option("resample", f"leaves no reading: {options.notes[-1]}")
     times = axis.times
     if isinstance(times, pd.DatetimeIndex) and not times.nanosecond.any():
         times = times.as_unit("us")  # the same for every format
-    return SensorData(grid, times.rename("time"), tuple(ids), tuple(channels), axis.freq)
+    data = SensorData(grid, times.rename("time"), tuple(ids), tuple(channels), axis.freq, unit=unit)
+    if columns.inputs:
+        steps = axis.positions[stamp_of_row]
+        data = replace(data, inputs=_own_inputs(table, columns, steps, data, last, options))
+    return data, last

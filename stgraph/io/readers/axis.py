@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -105,7 +106,7 @@ def _monthly_freq(wall: pd.DatetimeIndex) -> str | None:
     return None
 
 
-def _infer_freq(stamps: pd.Index) -> str | int:
+def infer_freq(stamps: pd.Index) -> str | int:
     """The longest step on which all of these sorted, distinct stamps lie."""
     if not isinstance(stamps, pd.DatetimeIndex):
         return int(np.gcd.reduce(np.diff(stamps))) if len(stamps) > 1 else 1
@@ -129,7 +130,7 @@ def _infer_freq(stamps: pd.Index) -> str | int:
     return to_offset(alias).freqstr
 
 
-def _count_steps(stamps: pd.Index, freq: str | int) -> float:
+def count_steps(stamps: pd.Index, freq: str | int) -> float:
     """About how many steps the stamps span, without building them."""
     if not isinstance(freq, str):
         return (int(stamps[-1]) - int(stamps[0])) // freq + 1
@@ -149,13 +150,46 @@ def regular_times(first: pd.Timestamp | int, last: pd.Timestamp | int, freq: str
     return on_wall_clock(wall, start.tz)
 
 
+def _shifted(time: pd.Timestamp | int, freq: str | int, steps: int) -> pd.Timestamp | int:
+    if not isinstance(freq, str):
+        return time + steps * freq
+    stamp, step = pd.Timestamp(time), step_length(freq)
+    if step is not None and step % DAY:
+        return stamp + steps * step
+    wall = stamp.tz_localize(None) + steps * to_offset(freq)
+    return on_wall_clock(pd.DatetimeIndex([wall]), stamp.tz)[0]
+
+
+def extended(times: pd.Index, freq: str | int, first: Any, last: Any) -> pd.Index:
+    """The regular `times`, continued both ways until they pass `first` and `last`."""
+    before = count_steps(pd.Index([min(first, times[0]), times[0]]), freq)
+    after = count_steps(pd.Index([times[-1], max(last, times[-1])]), freq)
+    slack = 1.2 if isinstance(freq, str) and step_length(freq) is None else 1  # months differ
+    start = _shifted(times[0], freq, -int(slack * before) - 2)
+    return regular_times(start, _shifted(times[-1], freq, int(slack * after) + 2), freq).rename(
+        times.name
+    )
+
+
+def step_edges(times: pd.Index, freq: str | int, binned: bool = False) -> pd.Index:
+    """When each of the regular `times` starts, and when the last ends.
+
+    A stamp starts its step, unless it is a month's last day or a week's Sunday, or `binned` weeks.
+    """
+    closing = r"\d*(B?[MQY]E|W-SUN|W-.*)" if binned else r"\d*(B?[MQY]E|W-SUN)"
+    if not re.match(closing, str(freq)):
+        return times.append(pd.Index([_shifted(times[-1], freq, 1)]))
+    ends = pd.Index([_shifted(times[0], freq, -1)]).append(times)
+    return on_wall_clock(ends.tz_localize(None).normalize() + DAY, ends.tz)
+
+
 def is_regular(stamps: pd.DatetimeIndex) -> bool:
     """Whether the stamps fill most of some regular axis."""
-    stamps = _to_month_starts(stamps.unique().sort_values())
-    return len(stamps) > 0.5 * _count_steps(stamps, _infer_freq(stamps))
+    stamps = to_month_starts(stamps.unique().sort_values())
+    return len(stamps) > 0.5 * count_steps(stamps, infer_freq(stamps))
 
 
-def _to_month_starts(stamps: pd.Index) -> pd.Index:
+def to_month_starts(stamps: pd.Index) -> pd.Index:
     """Monthly data stamped within the month, such as on the 15th, move to its first day."""
     if not isinstance(stamps, pd.DatetimeIndex) or len(stamps) < 3:
         return stamps
@@ -170,7 +204,7 @@ def _to_month_starts(stamps: pd.Index) -> pd.Index:
 
 def _settle_clock(stamps: pd.Index, options: Options) -> pd.Index:
     """Restamp a series that is regular by the calendar but not in elapsed time."""
-    moved = _to_month_starts(stamps)
+    moved = to_month_starts(stamps)
     if moved is not stamps:
         options.notes.append("monthly stamps are moved to the first day of their month")
         return moved
@@ -192,17 +226,6 @@ def _binned(stamps: pd.Index, freq: str | int) -> Axis:
         return Axis(regular_times(bins[0] * freq, bins[-1] * freq, freq), freq, bins - bins[0])
     sizes = pd.Series(0, index=stamps).resample(freq).size()
     return Axis(sizes.index, freq, np.repeat(np.arange(len(sizes)), sizes))
-
-
-def _note_partial_bins(axis: Axis, options: Options) -> None:
-    """A sum over part of a day looks like a slump, and a forecast would start from it."""
-    sizes = np.bincount(axis.positions)
-    for end in (0, -1) if len(sizes) > 2 else ():
-        if sizes[end] < 0.9 * sizes[1:-1].min():
-            options.notes.append(
-                f"the sum at {axis.times[end]} covers only part of its step ({sizes[end]:,} of "
-                f"the usual {int(np.median(sizes[1:-1])):,} times); if so, remove those rows"
-            )
 
 
 def _check_usual_gap(
@@ -242,12 +265,12 @@ def make_axis(
     if options.resample is None:
         stamps = _settle_clock(stamps, options)
     if given is None:
-        freq = _infer_freq(stamps)
+        freq = infer_freq(stamps)
     else:
         freq = parse_freq(given, "freq" if options.resample is None else "resample", dated)
         if freq == "W-SUN" and options.resample is None:
             freq = f"W-{stamps[0].day_name()[:3].upper()}"
-    steps = _count_steps(stamps, freq)
+    steps = count_steps(stamps, freq)
     if given is None and len(stamps) > 2 and len(rows) < 0.75 * steps * (int(series.max()) + 1):
         _check_usual_gap(stamps, freq, rows, series, name)
         if len(stamps) < _LEAST_FILL * steps:
@@ -260,10 +283,7 @@ def make_axis(
     span = f"{name}, from {stamps[0]} to {stamps[-1]} by {freq}"
     limits.check_size(steps, limits.MAX_STEPS, span, "steps")
     if options.resample is not None:
-        axis = _binned(stamps, freq)
-        if options.aggregate == "sum":
-            _note_partial_bins(axis, options)
-        return axis
+        return _binned(stamps, freq)
     times = regular_times(stamps[0], stamps[-1], freq)
     positions = times.get_indexer(stamps)
     if positions.min() < 0:

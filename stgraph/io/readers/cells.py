@@ -15,6 +15,8 @@ _NO_VALUE = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "-", "--", 
 NO_VALUE = frozenset(
     ("NaN", *_NO_VALUE, *map(str.upper, _NO_VALUE), *map(str.capitalize, _NO_VALUE))
 )
+# Fill values such as 1e20 and 9.97e36. Column densities reach the first, but come in many values.
+_HUGE, _IMPOSSIBLE = 1e19, 1e30
 _SIGNS = "$€£¥₹%"
 _SPACES = " '’\u00a0\u202f\u2009"
 
@@ -153,6 +155,32 @@ def numbers(
         advice = "is infinite" + _advice(str(values[infinite[:, number], number][0]), missing)
         raise table.fault(columns[number], infinite[:, number], advice)
     return values
+
+
+def possible(values: np.ndarray, what: str, options: Options) -> np.ndarray:
+    """`values` without the magnitudes that programs write in place of no reading."""
+    if not max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) >= _HUGE:
+        return values
+    size = np.abs(values)
+    bad = size >= _HUGE
+    if len(np.unique(size[bad])) > 3 or (size[~bad] > _HUGE / 1e6).any():
+        bad = size >= _IMPOSSIBLE
+    if bad.any():
+        options.notes.append(
+            f"{what}: {bad.sum():,} cells such as {values[bad][0]:.3g} are too large to be "
+            "readings, and are missing"
+        )
+    return np.where(bad, np.nan, values)
+
+
+def categories(column: pd.Series, missing: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each cell's position among the categories, or NaN. `Urban` and `urban` are one."""
+    text = as_text(column)
+    plain = text.categories.str.normalize("NFKC").str.casefold()
+    blank = _says_nothing(_strings(text.categories), missing) & (plain != "none")
+    codes, _ = pd.factorize(plain.where(~blank))
+    labels = text.categories[~blank & ~plain.duplicated()]
+    return np.append(np.where(blank, np.nan, codes), np.nan)[text.codes], tuple(labels)
 
 
 def identifiers(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:

@@ -13,9 +13,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stgraph.errors import InputError
-from stgraph.io.readers import names
-from stgraph.io.readers.axis import is_regular
+from stgraph.errors import InputError, bad_option
+from stgraph.io.readers import limits, names
+from stgraph.io.readers.axis import is_regular, parse_freq
 from stgraph.io.readers.options import Options, option
 from stgraph.io.readers.table import Table, as_text, blocks
 
@@ -268,3 +268,22 @@ def parse_stamps(table: Table, columns: list[str], options: Options) -> Stamps:
         numbers = pd.to_numeric(labels.str.replace(",", "."), errors="coerce").to_numpy()
         return Stamps(codes, _from_numbers(numbers, columns[0], refuse, options))
     return Stamps(codes, *_from_text(labels, refuse, options))
+
+
+def date_steps(stamps: Stamps, options: Options) -> Stamps:
+    """Integer steps as dates. The readings' first step is at `start`."""
+    steps = stamps.index
+    if isinstance(steps, pd.DatetimeIndex):
+        raise bad_option("start", "is for readings without dates, and these have dates")
+    freq = parse_freq(options.freq or "", "freq", dated=True)
+    origin = options.first_step.setdefault("readings", int(steps.min()))
+    low = min(origin, int(steps.min()))
+    count = max(int(steps.max()), origin) - low + 1
+    limits.check_size(count, limits.MAX_STEPS, "the readings", "steps")
+    try:
+        first = pd.date_range(options.start, periods=1, freq=freq)[0]
+        first = pd.date_range(end=first, periods=origin - low + 1, freq=freq)[0]
+    except (ValueError, TypeError):
+        problem = f"must be a date such as 2018-01-31, got {options.start!r}"
+        raise bad_option("start", problem) from None
+    return Stamps(stamps.codes, pd.date_range(first, periods=count, freq=freq)[steps - low])

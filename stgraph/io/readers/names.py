@@ -50,9 +50,10 @@ ID = (
 )
 VALUE = ("value", "y", "reading", "samplemeasurement", "measurement", "estimate", "target")
 # Columns that, where they change within a sensor, show that its rows are of different quantities.
+UNIT = ("unit", "units", "unitsofmeasure", "unitofmeasure", "uom")
 QUANTITY = (
     *("parameter", "parametername", "parametercode", "variable", "pollutant", "metric"),
-    *("channel", "element", "unit", "units", "unitsofmeasure"),
+    *("channel", "element", *UNIT),
 )
 LAT = ("lat", "latitude")
 LON = ("lon", "longitude", "lng", "long")
@@ -73,6 +74,12 @@ def words(name: str) -> list[str]:
 def key(name: str) -> str:
     """A name without its case, punctuation and unit: `Date/Time (UTC)` is `datetime`."""
     return "".join(words(_UNIT.sub("", name)))
+
+
+def unit(name: str) -> str | None:
+    """What stands in brackets at the end of a name."""
+    found = _UNIT.search(name)
+    return (found[0].strip()[1:-1].strip() or None) if found else None
 
 
 def keys(*groups: Iterable[str]) -> frozenset[str]:

@@ -40,6 +40,7 @@ class Options:
     edge_distance: str | None = None
     undirected: bool = False
     notes: list[str] = field(default_factory=list)
+    first_step: dict[str, int] = field(default_factory=dict)  # which `start` dates, once known
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

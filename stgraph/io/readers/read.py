@@ -11,8 +11,9 @@ from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
 from stgraph.io.readers.assemble import assemble
 from stgraph.io.readers.cells import filter_rows
+from stgraph.io.readers.columns import find_columns, readings_role
 from stgraph.io.readers.edges import load_edges
-from stgraph.io.readers.layout import find_layout, readings_role
+from stgraph.io.readers.inputs import with_inputs
 from stgraph.io.readers.names import loose_id
 from stgraph.io.readers.options import Options, as_texts, listing, quoted
 from stgraph.io.readers.places import check_positions, inline_sensors, open_places, places_by_id
@@ -27,6 +28,7 @@ def read(
     *,
     sensors: Source = None,
     edges: Source = None,
+    inputs: Source = None,
     missing: Any = (),
     fill: float | None = None,
     time_column: Names = None,
@@ -53,8 +55,10 @@ def read(
         readings: a path, folder or pattern, a DataFrame, an xarray object, or a list of these.
         sensors: a table of ids with `lat, lon` or `x, y` and any attributes.
         edges: a table `source, target`, with a weight or a distance.
+        inputs: a table, or a list of tables, with a time, perhaps an id, and inputs such as
+            prices or holidays. It may run past the readings.
         missing: numbers or words that stand for no reading. Zero is a reading unless listed.
-        fill: the reading that a gap stands for after a series' first one, such as 0 for sales.
+        fill: what a gap in the target's past stands for, such as 0 for sales.
         time_column: one column, date and clock, or year, month, day and on. "row" counts rows.
         id_column: one or several columns, joined by `-`. "file" is the file's name.
         value_column: the channels of a long table, target first, or the sensors of a wide one.
@@ -105,8 +109,10 @@ def read(
     table = filter_rows(prepare(load(readings, readings_role(options), options), options), options)
     time = time_columns(table, options)
     table = without_margins(table, time, options)
-    layout = find_layout(table, time, options)
-    data = assemble(table, layout, options)
+    columns = find_columns(table, time, options)
+    data, last = assemble(table, columns, options)
+    if inputs is not None:
+        data = with_inputs(data, inputs, columns.id_columns, last, options)
 
     places = None
     if listed is not None:
@@ -117,8 +123,10 @@ def read(
                 f"{table.name}: no row in {listed.name} for {listing(absent)}"
                 + _near_miss(absent, places.index)
             )
-    if layout.attributes and not coordinate_columns(places):
-        inline = inline_sensors(table, layout.sensor_of_row, layout.ids, layout.attributes, options)
+    if columns.attributes and not coordinate_columns(places):
+        inline = inline_sensors(
+            table, columns.sensor_of_row, columns.ids, columns.attributes, options
+        )
         new = inline.columns if places is None else inline.columns.difference(places.columns)
         places = inline if places is None else places.join(inline[new])
     if places is not None:

@@ -58,13 +58,13 @@ def _locate(source: str | os.PathLike[str]) -> tuple[list[Path], str]:
     )
 
 
-def _items(source: Source) -> list[Any]:
+def items(source: Source) -> list[Any]:
     return list(source) if isinstance(source, list | tuple) else [source]
 
 
 def input_paths(source: Source) -> list[Path]:
     """Every file that reading `source` opens."""
-    paths = [item for item in _items(source) if isinstance(item, str | os.PathLike)]
+    paths = [item for item in items(source) if isinstance(item, str | os.PathLike)]
     return [path for item in paths for path in _locate(item)[0]]
 
 
@@ -77,7 +77,11 @@ def _from_frame(frame: pd.DataFrame, name: str) -> Table:
     levels = levels.loc[:, [label not in frame.columns for label in labels]]
     table = make_table(pd.concat([levels, frame.reset_index(drop=True)], axis=1), name)
     table = table.keep(slice(None))  # a categorical may list labels that no row has
-    return replace(table, channels=frame.attrs.get(arrays.CHANNELS, ()))
+    return replace(
+        table,
+        channels=frame.attrs.get(arrays.CHANNELS, ()),
+        units=frame.attrs.get(arrays.UNITS, {}),
+    )
 
 
 def _unpack(content: pa.Buffer, codec: str, file: str) -> pa.Buffer:
@@ -177,7 +181,7 @@ def _tables(item: Any, role: Role, options: Options) -> list[Table]:
 
 def load(source: Source, role: Role, options: Options) -> Table:
     """Everything in `source` as one table with at least one row."""
-    tables = [table for item in _items(source) for table in _tables(item, role, options)]
+    tables = [table for item in items(source) for table in _tables(item, role, options)]
     filled = [table for table in tables if not table.frame.empty]
     if not filled:
         raise InputError(f"{tables[0].name} has no rows" if tables else f"no {role.name} given")

@@ -1,8 +1,8 @@
 """One table, whatever file it came from, that can say where each of its cells was."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +34,7 @@ class Table:
     files: tuple[str, ...]
     separator: str = ""
     channels: tuple[str, ...] = ()  # the columns of readings, where the format tells them
+    units: Mapping[str, str] = field(default_factory=dict)  # by column, likewise
 
     @property
     def name(self) -> str:
@@ -181,4 +182,4 @@ def stack(tables: Sequence[Table], usual: frozenset[str]) -> Table:
     files = tuple(table.name for table in tables)
     channels = tuple(dict.fromkeys(name for table in tables for name in table.channels))
     frame = make_table(pd.concat(frames), files[0]).frame
-    return Table(frame, files, tables[0].separator, channels)
+    return Table(frame, files, tables[0].separator, channels, tables[0].units)

@@ -138,6 +138,8 @@ def without_margins(table: Table, time: list[str], options: Options) -> Table:
             kind = "a total"
         elif not any(re.search(r"(?<![\w^-])-?\d", cell) for cell in cells):
             kind = "only units or remarks"
+            if row == 0:
+                table = replace(table, units=table.frame.iloc[0].dropna().to_dict())
         else:
             continue
         kept[row] = False

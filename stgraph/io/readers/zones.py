@@ -96,11 +96,16 @@ def _from_wall_clock(
 
 
 def localize(
-    stamps: Stamps, series: np.ndarray, table: Table, column: str, options: Options
+    stamps: Stamps,
+    series: np.ndarray,
+    table: Table,
+    column: str,
+    options: Options,
+    zone: tzinfo | None = None,
 ) -> Stamps:
-    """Apply the stamps' offsets and the `timezone` option. Stamps with neither stay as they are."""
+    """Apply the stamps' offsets, and `timezone` or `zone`. Stamps with neither stay as they are."""
     index = stamps.index
-    zone = _named_zone(str(options.timezone)) if options.timezone else None
+    zone = _named_zone(str(options.timezone)) if options.timezone else zone
     if not isinstance(index, pd.DatetimeIndex):
         return stamps
     if stamps.offsets is not None:

@@ -1,5 +1,6 @@
 """Which columns of the readings hold the ids and the values."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,15 +8,17 @@ import pandas as pd
 
 from stgraph.errors import InputError
 from stgraph.io.readers import names
-from stgraph.io.readers.cells import identifiers, number_share
+from stgraph.io.readers.cells import identifiers, number_share, numbers
 from stgraph.io.readers.options import Options, listing, option, quoted
 from stgraph.io.readers.places import find_coordinates
 from stgraph.io.readers.table import Role, Table, as_text
 from stgraph.io.readers.time_layout import holds_dates
 
+_MOST_CATEGORIES = 100  # more are remarks or serial numbers
+
 
 @dataclass(frozen=True)
-class Layout:
+class Columns:
     """A table's columns by job. In a wide one, `values` are the sensors and `ids` is empty."""
 
     time: list[str]
@@ -24,6 +27,7 @@ class Layout:
     ids: list[str]
     id_columns: list[str]
     attributes: list[str]
+    inputs: list[str]
 
 
 def readings_role(options: Options) -> Role:
@@ -96,7 +100,7 @@ def _is_fixed(column: pd.Series, sensor_of_row: np.ndarray, sensors: int) -> boo
     return bool((one[sensor_of_row] == cells).all())
 
 
-def _wide(table: Table, time: list[str], free: list[str], options: Options) -> Layout:
+def _wide(table: Table, time: list[str], free: list[str], options: Options) -> Columns:
     values = [table.column(name) for name in options.value_column]
     if not values:
         dtypes = table.frame.dtypes.to_dict()
@@ -118,12 +122,13 @@ def _wide(table: Table, time: list[str], free: list[str], options: Options) -> L
     if not values:
         advice = "separate columns by commas, semicolons or tabs" * (len(table.columns) == 1)
         raise table.lacks("column of readings", advice)
-    return Layout(time, values, np.zeros(len(table.frame), np.int8), [], [], [])
+    return Columns(time, values, np.zeros(len(table.frame), np.int8), [], [], [], [])
 
 
 def _long_values(table: Table, free: list[str], fixed: list[str], options: Options) -> list[str]:
     if options.value_column:
-        return [table.column(name) for name in options.value_column]
+        target, *others = map(table.column, options.value_column)
+        return [target, *(n for n in others if number_share(table.frame[n], loosely=True) >= 0.5)]
     if table.channels or len(free) == 1:
         return list(table.channels) or free
     numeric = [name for name in free if number_share(table.frame[name], loosely=True) >= 0.5]
@@ -132,13 +137,29 @@ def _long_values(table: Table, free: list[str], fixed: list[str], options: Optio
     values = usual[:1] or varying or numeric
     if not values:
         raise table.lacks("column of readings", f"name it with {option('value_column')}")
-    unused = [name for name in varying if name not in values]
-    if len(values) > 1 or unused:
-        role = f"not read: {listing(unused)}" if unused else f"also read: {listing(values[1:])}"
-        options.notes.append(
-            f"the target is {quoted(values[0])} ({role}); {option('value_column')} chooses"
-        )
     return values
+
+
+def _input_columns(table: Table, varying: list[str], options: Options) -> list[str]:
+    """Of the columns that change in time and are no channels, those that are kept as inputs."""
+    if options.value_column:
+        return []
+    kept = []
+    for name in varying:
+        column = table.frame[name]
+        share = number_share(column)
+        if holds_dates(column) or names.is_id_like(name) or names.key(name) in names.QUANTITY:
+            continue
+        if share < 0.5:
+            clock = column.cat.categories.str.fullmatch(r"\d\d?:\d\d.*").all()
+            if not clock and len(column.cat.categories) <= _MOST_CATEGORIES:
+                kept.append(name)
+        elif not options.channel_column:
+            # Nobody asked for this column, so a fault in it must not stop the reading.
+            with suppress(InputError):
+                numbers(table, [name], options.decimal, options.missing)
+                kept.append(name)
+    return kept
 
 
 def _refuse_mixed_quantities(table: Table, varying: list[str], options: Options) -> None:
@@ -161,7 +182,7 @@ def _numbers_rows(table: Table, name: str) -> bool:
     return len(column) > 2 and (steps == 1).mean() > 0.6
 
 
-def find_layout(table: Table, time: list[str], options: Options) -> Layout:
+def find_columns(table: Table, time: list[str], options: Options) -> Columns:
     taken = {*time, *names.INDEX}
     if options.channel_column:
         taken.add(table.column(options.channel_column))
@@ -197,7 +218,21 @@ def find_layout(table: Table, time: list[str], options: Options) -> Layout:
     described = [
         n for n in fixed if n not in values and table.frame[n].count() > len(table.frame) / 2
     ]
-    attributes = [name for name in free if name in (*inline, *described)]
+    others = [name for name in free if name not in (*values, *inline, *described)]
+    others = [name for name in others if table.frame[name].count()]
+    asked = [name for name in map(table.column, options.value_column) if name not in values]
+    inputs = asked or _input_columns(table, others, options)
+    attributes = [name for name in free if name in (*inline, *described) and name not in inputs]
+    if not options.value_column and not table.channels and (values[1:] or others):
+        roles = {
+            "also read": values[1:],
+            "inputs": inputs,
+            "not read": [name for name in others if name not in inputs],
+        }
+        rest = "; ".join(f"{role}: {listing(found)}" for role, found in roles.items() if found)
+        options.notes.append(
+            f"the target is {quoted(values[0])} ({rest}); {option('value_column')} chooses"
+        )
     if moving := [name for name in inline if name not in fixed]:
         options.notes.append(f"{listing(moving)} changes within a sensor; its first value is used")
-    return Layout(time, values, sensor_of_row, ids, id_columns, attributes)
+    return Columns(time, values, sensor_of_row, ids, id_columns, attributes, inputs)
