@@ -15,7 +15,7 @@ LAYERS = [  # from the bottom up; the members of one layer may use each other
     {"ops"},
     {"nn"},
     {"models"},
-    {"io", "data", "baselines", "training"},
+    {"io", "data", "faults", "baselines", "training"},
     {"tasks"},
     {"plot"},
     {"report"},
