@@ -22,7 +22,7 @@ _HOMES = {
     "write": "stgraph.io.write",
     "write_report": "stgraph.report",
     "evaluate": "stgraph.tasks.evaluation",
-    "load": "stgraph.tasks.base",
+    "load": "stgraph.jobs.load",
     "read": "stgraph.io",
     "read_places": "stgraph.io",
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from stgraph.errors import InputError
+from stgraph.errors import InputError, bad_option, option
 
 
 def _local(stamp: pd.Timestamp, times: pd.Index) -> pd.Timestamp:
@@ -31,10 +31,8 @@ def _span(times: pd.Index, time: Any, name: str, whole_days: bool = False) -> tu
             return start, end
     except (TypeError, ValueError):
         pass
-    raise InputError(
-        f"{name} must be a time from {times[0]} to {times[-1]}{', year first' * dated}, "
-        f"not {time!r}"
-    )
+    span = f"from {times[0]} to {times[-1]}{', year first' * dated}"
+    raise bad_option(name, f"must be a time {span}, not {time!r}")
 
 
 def row_at(times: pd.Index, time: Any, name: str) -> int:
@@ -42,16 +40,20 @@ def row_at(times: pd.Index, time: Any, name: str) -> int:
     return int(times.searchsorted(_span(times, time, name)[0], side="right")) - 1
 
 
-def rows_between(times: pd.Index, first: Any = None, last: Any = None) -> slice:
+def rows_between(
+    times: pd.Index, first: Any = None, last: Any = None, names: tuple[str, str] = ("first", "last")
+) -> slice:
     """The rows from `first` to `last`, both included; a date alone stands for its whole day.
 
     None stands for that end of `times`.
     """
     start, stop = 0, len(times)
     if first is not None:
-        start = int((times < _span(times, first, "first", whole_days=True)[0]).sum())
+        start = int((times < _span(times, first, names[0], whole_days=True)[0]).sum())
     if last is not None:
-        stop = int((times <= _span(times, last, "last", whole_days=True)[1]).sum())
+        stop = int((times <= _span(times, last, names[1], whole_days=True)[1]).sum())
     if start >= stop:
-        raise InputError(f"there is no step from first={first!r} to last={last!r}")
+        raise InputError(
+            f"there is no step from {option(names[0], first)} to {option(names[1], last)}", names[0]
+        )
     return slice(start, stop)

@@ -76,6 +76,10 @@ def evaluate(
     Only the options of `model` are used: what it has learned may include the held-out readings.
     Each job's page lists its `options`.
     """
+    if not isinstance(model, Estimator):
+        from stgraph.core.evaluate import evaluate
+
+        return evaluate(model, data, level=level, **options)
     check_level(level)
     model.check_options()
     model._check_data(data)

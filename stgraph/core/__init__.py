@@ -1,0 +1,1 @@
+"""The engine under the four jobs: fit, blend, calibrate, evaluate and save."""

@@ -1,0 +1,111 @@
+"""Learning a `Calibration` from held-out errors."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from stgraph.core import evidence
+from stgraph.core.correlation import Correlation
+from stgraph.core.distribution import SCORES, Calibrated, Calibration, weights_of_scores
+from stgraph.core.error_scale import fit_error_scale
+from stgraph.core.held_out import HeldOut
+from stgraph.core.limits import Limits
+from stgraph.core.method import Estimate
+
+_RANKS = 1999  # enough for a level of 99.9
+_LEAST_CELLS = 100  # with fewer, errors are taken to be symmetric
+_LEAST_PER_BIN = 150
+_LEAST_AT_LIMIT = 0.01
+# Bins narrow towards the top, where most is at stake and, with many zeros, most happens.
+_EDGES = (0.1, 0.25, 0.45, 0.65, 0.8, 0.9, 0.96, 0.99)
+_POOLED_UNITS = 8.0  # units' worth of belief that a bin's errors are shaped like all others
+_CONFIDENCE = 0.975
+
+
+def calibrate(held: HeldOut, estimate: Estimate, limits: Limits, *, debias: bool) -> Calibration:
+    """From `estimate` of the cells `held`. With `debias`, a clear bias of the mean is removed."""
+    truth = held.truth
+    at_limits = np.stack([truth <= limits.low, truth >= limits.high])
+    at_limits &= at_limits.sum(1, keepdims=True) >= _LEAST_AT_LIMIT * len(truth)
+    inside = ~at_limits.any(0)
+    if len(truth) < _LEAST_CELLS or inside.sum() < _LEAST_CELLS / 5:
+        sizes = np.sort(np.abs(truth - estimate.centre) / held.cells.spread)
+        if len(sizes) > _RANKS // 2:
+            sizes = _thinned(sizes, _RANKS // 2)
+        return Calibration.symmetric(sizes, limits=limits)
+
+    scale, sides = fit_error_scale(held, estimate, limits, inside)
+    error = truth - estimate.centre
+    # The next unit is not among those seen, and with few of them it often lies further out.
+    error *= (1 + 1 / (held.unit.max() + 3)) / np.where(error < 0, *sides)
+    pooled = _thinned(error[inside], min(len(error), _RANKS))
+    calibration = Calibration(pooled[None], limits, scale, at_limits=at_limits.mean(1)[:, None])
+    key = calibration.key(estimate.mean, sides[1])
+    bins = _bins(key)
+    calibration = replace(
+        calibration,
+        keys=np.array([np.median(key[cells]) for cells in bins]),
+        errors=np.stack([_shape(error, held.unit, cells & inside, pooled) for cells in bins]),
+        at_limits=np.column_stack([at_limits[:, cells].mean(1) for cells in bins]),
+        bias=np.zeros(len(bins)),
+    )
+
+    def distribution() -> Calibrated:
+        return Calibrated(calibration, estimate, held.cells, sides)
+
+    if debias:
+        found = distribution()
+        bias = [_bias(truth - found.mean, found.scale, held.unit, cells) for cells in bins]
+        calibration = replace(calibration, bias=np.array(bias))
+    for change in ({"median_shift": 1.0}, {"whole": True})[: 1 + _small_counts(truth)]:
+        before, candidate = distribution().median, replace(calibration, **change)
+        after = Calibrated(candidate, estimate, held.cells, sides).median
+        gain = np.abs(truth - before) - np.abs(truth - after)
+        if gain.sum() > 0 and evidence.belief(gain, held.unit, _CONFIDENCE):
+            calibration = candidate
+    return replace(calibration, correlation=_correlation(held, distribution()))
+
+
+def _thinned(errors: np.ndarray, ranks: int) -> np.ndarray:
+    position = np.arange(1, ranks + 1) * (len(errors) + 1) / (ranks + 1)
+    return np.interp(position, np.arange(1, len(errors) + 1), np.sort(errors))
+
+
+def _bins(key: np.ndarray) -> list[np.ndarray]:
+    """Masks of the cells between those of `_EDGES` that leave enough of them on both sides."""
+    bins, rest = [], np.ones(len(key), bool)
+    for edge in np.quantile(key, _EDGES):
+        cells = rest & (key <= edge)
+        if min(cells.sum(), (rest & ~cells).sum()) >= _LEAST_PER_BIN:
+            bins.append(cells)
+            rest = rest & ~cells
+    return [*bins, rest]
+
+
+def _shape(
+    error: np.ndarray, unit: np.ndarray, cells: np.ndarray, pooled: np.ndarray
+) -> np.ndarray:
+    """The quantiles of `error` in `cells`, drawn towards `pooled` where they rest on few units."""
+    counts = np.bincount(unit[cells])
+    if not counts.any():
+        return pooled
+    units = counts.sum() ** 2 / np.square(counts).sum()
+    own = 1 / (1 + _POOLED_UNITS / units + 30 / counts.sum())
+    return own * _thinned(error[cells], len(pooled)) + (1 - own) * pooled
+
+
+def _bias(error: np.ndarray, scale: np.ndarray, unit: np.ndarray, cells: np.ndarray) -> float:
+    ratio = error[cells].sum() / scale[cells].sum()
+    return float(ratio * evidence.belief(error[cells], unit[cells], _CONFIDENCE))
+
+
+def _small_counts(truth: np.ndarray) -> bool:
+    return bool((truth == truth.round()).all() and np.median(np.abs(truth)) <= 5)
+
+
+def _correlation(held: HeldOut, found: Calibrated) -> Correlation:
+    pairs = zip(weights_of_scores(), special.ndtr(SCORES), strict=True)
+    variance = sum(weight * np.square(found.raw_quantile(p) - found.mean) for weight, p in pairs)
+    deviation = np.sqrt(variance) + 1e-3 * found.scale
+    return Correlation.fit((held.truth - found.mean) / deviation, held.case, held.step, held.sensor)

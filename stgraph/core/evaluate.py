@@ -1,0 +1,265 @@
+"""Honest scores on data that a fit has not seen."""
+
+import copy
+import dataclasses
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from stgraph.core.blend import mix
+from stgraph.core.estimator import Estimator, check_count
+from stgraph.core.model import DEFAULT
+from stgraph.core.outputs import check_level
+from stgraph.core.tally import Tally, naive_errors
+from stgraph.core.trial import Case, Plan, Trial, split_row
+from stgraph.data.sensor_data import SensorData
+from stgraph.errors import InputError, bad_option
+from stgraph.training.devices import device_guard
+
+Points = dict[str, tuple[np.ndarray, np.ndarray]]
+"""By method, the mean and the median of each cell."""
+
+
+class Scored(NamedTuple):
+    """The scored cells of one case, flat. `bounds` are those of the model's own row."""
+
+    truth: np.ndarray
+    keys: dict[str, np.ndarray]
+    points: Points
+    bounds: tuple[np.ndarray, np.ndarray] | None
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """A fitted estimator and its trial. Other models' answers are kept, as they may not repeat."""
+
+    model: Estimator
+    trial: Trial
+    rivals: Mapping[str, Any] = field(default_factory=dict)
+    answers: dict[int, Points] = field(default_factory=dict)
+
+    def run(self, level: float) -> Iterator[Scored]:
+        for number, case in enumerate(self.trial.cases(self.model)):
+            if not np.isnan(case.truth).all():
+                yield self._score(number, case, level)
+
+    def _score(self, number: int, case: Case, level: float) -> Scored:
+        model, scored = self.model.model_, ~np.isnan(case.truth)
+
+        def flat(values: Any) -> np.ndarray:
+            return np.broadcast_to(values, scored.shape)[scored]
+
+        def pick(values: np.ndarray) -> np.ndarray:
+            return flat(case.first_channel(values) if case.first_channel else values)
+
+        estimates, cells = model.task.answer(model.methods, case.query)
+        cells = cells.map(pick, next(iter(estimates.values())).mean.shape)
+        estimates = {name: estimate.map(pick) for name, estimate in estimates.items()}
+        found = model.distribution(mix(estimates, model.weights), cells)
+        points: Points = {}
+        if self.model.method == DEFAULT:
+            points[DEFAULT] = found.mean, found.median
+        # A single method is scored as it stands, so its row is the same in every evaluation.
+        for name in sorted(estimates, key=lambda name: name != self.model.method):
+            mean, median = estimates[name].mean, estimates[name].centre
+            points[name] = mean.clip(found.low, found.high), median.clip(found.low, found.high)
+        if number not in self.answers:
+            self.answers[number] = {
+                name: (flat(mean), flat(median))
+                for name, (mean, median) in map(partial(_ask, case), self.rivals.items())
+            }
+        upper, bounds = 0.5 + level / 200, None
+        if found.calibration.supports(upper):
+            bounds = found.quantile(1 - upper), found.quantile(upper)
+        keys = {name: flat(key).astype(np.intp) for name, key in case.keys.items()}
+        return Scored(flat(case.truth), keys, points | self.answers[number], bounds)
+
+
+def _ask(case: Case, item: tuple[str, Any]) -> tuple[str, tuple[np.ndarray, np.ndarray]]:
+    name, rival = item
+    mean = median = case.ask(rival.predict)
+    if isinstance(rival, Estimator) and not (
+        rival.method != DEFAULT and rival.method_class(rival.method).baseline
+    ):
+        median = case.ask(partial(rival.predict, point="median"))
+    if (np.isnan(mean) & ~np.isnan(case.truth)).any():
+        raise bad_option("against", f"holds {name!r}, which leaves some cells without an estimate")
+    return name, (mean, median)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Evaluation:
+    """The result of `evaluate`.
+
+    Attributes:
+        model: The copy that was fitted last.
+        protocol: One sentence on what was held out.
+        scores: One row per method, the model's own first, under the name of its `method`.
+            `difference` is a row's MAE less the model's, give or take `margin` (95%).
+        coverage: The percentage of held-out readings inside the model's `level`% intervals.
+        details: Further tables by name, such as scores per horizon.
+    """
+
+    model: Estimator
+    protocol: str
+    scores: pd.DataFrame
+    level: float
+    coverage: float
+    details: dict[str, pd.DataFrame]
+    _data: SensorData
+    _tally: Tally
+    _cells: Callable[[], Iterator[Scored]]
+
+    @cached_property
+    @device_guard()
+    def predictions(self) -> pd.DataFrame:
+        """`method, time, sensor, truth, estimate, median, lower, upper` for every scored cell.
+
+        The job's own keys, such as `horizon`, follow. Only the model's own rows have bounds.
+        """
+        methods, times, parts = list(self.scores.index), self._data.times, []
+        for cells in self._cells():
+            keys = {n: times[x] if n in ("time", "origin") else x for n, x in cells.keys.items()}
+            sensor = pd.Categorical.from_codes(keys.pop("sensor"), pd.Index(self._data.ids))
+            head = {"time": keys.pop("time"), "sensor": sensor, "truth": cells.truth}
+            for code, name in enumerate(methods):
+                lower, upper = cells.bounds if cells.bounds and not code else (np.nan, np.nan)
+                mean, median = cells.points[name]
+                numbers = {"estimate": mean, "median": median, "lower": lower, "upper": upper}
+                method = pd.Categorical.from_codes(np.full(len(mean), code), pd.Index(methods))
+                parts.append((code, pd.DataFrame({"method": method, **head, **numbers, **keys})))
+        parts.sort(key=lambda part: part[0])
+        table = pd.concat([part for _, part in parts], ignore_index=True)
+        return table.astype({"method": str, "sensor": str})
+
+    def by(self, key: str) -> pd.DataFrame:
+        """Scores indexed by method and by "sensor", or by a key of the job such as "horizon"."""
+        tables = {name: self._tally.scores(name, key) for name in self.scores.index}
+        if key == "sensor":
+            ids = dict(enumerate(self._data.ids))
+            tables = {name: table.rename(index=ids).sort_index() for name, table in tables.items()}
+        return pd.concat(tables, names=["method", key])
+
+    def coverage_by(self, key: str) -> pd.DataFrame:
+        """`key, coverage`, for a key of the job such as "horizon"."""
+        return self._tally.coverage(key).rename_axis(key).rename("coverage").reset_index()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values, with None for a score that is undefined."""
+
+        def records(table: pd.DataFrame) -> Any:
+            named = table.reset_index() if any(table.index.names) else table
+            return json.loads(named.to_json(orient="records", date_format="iso"))
+
+        return {
+            "job": self.model.job,
+            "method": self.model.method,
+            "chosen": self.model.chosen_,
+            "weights": self.model.weights_,
+            "protocol": self.protocol,
+            "scores": records(self.scores),
+            "level": self.level,
+            "coverage": None if pd.isna(self.coverage) else self.coverage,
+            "details": {name: records(table) for name, table in self.details.items()},
+        }
+
+    def _coverage_line(self) -> list[str]:
+        line = f"{self.level:g}% intervals cover {self.coverage:.1f}% of these readings."
+        return [line] if pd.notna(self.coverage) else []
+
+    def __repr__(self) -> str:
+        scores = self.scores.to_string(float_format="{:#.4g}".format, na_rep="")
+        return "\n".join([self.protocol, scores, *self._coverage_line()])
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        scores = self.scores.to_html(float_format="{:#.4g}".format, na_rep="")
+        return f"<p>{escape(self.protocol)}</p>{scores}<p>{''.join(self._coverage_line())}</p>"
+
+
+@device_guard()
+def score_backtests(backtests: Sequence[Backtest], data: SensorData, level: float) -> Evaluation:
+    """Pool the cases of fitted `backtests` on `data`."""
+    check_level(level)
+    model, trial = backtests[-1].model, backtests[-1].trial
+    tally, counts = Tally(trial.by), dict[str, int]()
+    naive = naive_errors(data, len(backtests[0].trial.data.times))
+
+    def cells() -> Iterator[Scored]:
+        return (scored for backtest in backtests for scored in backtest.run(level))
+
+    for truth, keys, points, bounds in cells():
+        inside = bounds and (bounds[0] <= truth) & (truth <= bounds[1])
+        tally.add(truth, keys, naive, points, inside)  # type: ignore[arg-type]
+        counts |= {name: counts.get(name, 0) + len(truth) for name in points}
+    if not counts:
+        raise InputError("the test rows hold no reading to score", "test")
+    # A method that did not apply in every fit has no score on the same cells as the others.
+    names = [name for name, count in counts.items() if count == counts[model.method]]
+    scores = pd.concat([tally.scores(name) for name in names]).set_axis(
+        pd.Index(names, name="method")
+    )
+    scores["difference"] = scores["MAE"] - scores["MAE"].iloc[0]
+    scores["margin"] = [tally.margin(n, names[0], new_sensors=trial.new_sensors) for n in names]
+    protocol = trial.protocol
+    if len(backtests) > 1:
+        protocol = (
+            f"{len(backtests)} fits, each scored on the rows that follow. The last: {protocol}"
+        )
+    coverage = float(tally.coverage().iloc[0])
+    evaluation = Evaluation(model, protocol, scores, level, coverage, {}, data, tally, cells)
+    trial.finish(evaluation)
+    return evaluation
+
+
+def evaluate(
+    model: Estimator,
+    data: SensorData,
+    *,
+    level: float = 90,
+    test: Any = 0.2,
+    folds: int = 1,
+    against: Mapping[str, Any] | None = None,
+    split_seed: int = 0,
+    **protocol: Any,
+) -> Evaluation:
+    """Fit a copy of `model` on part of `data`, and score it and the classical methods on the rest.
+
+    Only the options of `model` are used: what it has learned may include the held-out readings.
+
+    Args:
+        test: The last share of the rows, or the time from which they are held out.
+        folds: Cuts the test rows into so many parts, with a new fit before each.
+        against: By name, other models with the job's `fit` and `predict`. Copies of them are
+            fitted on the same data and scored on the same cells.
+        split_seed: Of the sensors or gaps that are hidden at random.
+        protocol: The job's own options; see its page.
+    """
+    check_level(level)
+    check_count("folds", folds)
+    check_count("split_seed", split_seed, 0)
+    model.check_options()
+    model._check_data(data)
+    for name, rival in (against or {}).items():
+        if name in (DEFAULT, *model.methods):
+            raise bad_option("against", f"needs another name than {name!r}, which a method has")
+        if not (hasattr(rival, "fit") and hasattr(rival, "predict")):
+            raise bad_option("against", f"holds {name!r}, which lacks fit or predict")
+    if np.ndim(test) == 0:
+        split_row(data, test)
+    known, backtests = model._known(data), []
+    for trial in model._trials(data, Plan(test, folds, split_seed, bool(against)), **protocol):
+        fitted = dataclasses.replace(model)._fit(trial.data, known, keep_all=True)
+        rivals = {name: copy.deepcopy(rival) for name, rival in (against or {}).items()}
+        for rival in rivals.values():
+            rival.fit(trial.data)
+        backtests.append(Backtest(fitted, trial, rivals))
+        if fitted.interrupted_:
+            break
+    return score_backtests(backtests, data, level)

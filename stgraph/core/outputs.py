@@ -1,0 +1,170 @@
+"""What `predict` can be asked for, and the table that it returns in every job."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stgraph.core.distribution import Calibrated, Distribution
+from stgraph.core.periods import groups, parse_period, periods
+from stgraph.core.totals import Grouping, Totals
+from stgraph.errors import bad_option, option
+
+_TOLERATED = 0.1  # the share of a total's cells that may be unsupported
+
+
+def check_level(level: float | None) -> None:
+    """Levels are percentages; 0.9 is far more likely a slip than a wish for a 0.9% interval."""
+    if level is not None and not (isinstance(level, Real) and 1 <= level <= 99.9):
+        raise bad_option("level", f"must be a percentage from 1 to 99.9, such as 90; not {level!r}")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A job's answer for one channel: distributions `[time, id]`.
+
+    Attributes:
+        table: Indexed by id, with the columns that `by` may name.
+        together: The mean correlation of errors among some columns, where the job knows it.
+    """
+
+    times: pd.Index
+    ids: pd.Index
+    freq: str | int
+    cells: Calibrated
+    table: pd.DataFrame | None = None
+    together: Callable[[np.ndarray], float] | None = None
+
+
+@dataclass(frozen=True)
+class Layers:
+    """A result as arrays `[time, id]`, by the name of their column."""
+
+    times: pd.Index
+    ids: pd.Index
+    numbers: Mapping[str, np.ndarray]
+    flags: Mapping[str, np.ndarray]
+
+    def table(self) -> pd.DataFrame:
+        """The long table, time by time. Of several flags, a cell gets the last."""
+        codes = np.zeros((len(self.times), len(self.ids)), np.int8)
+        for code, cells in enumerate(self.flags.values(), 1):
+            np.copyto(codes, code, where=cells)
+        name = self.ids.name if self.ids.name not in (None, "time", "flag", *self.numbers) else None
+        columns = {
+            "time": self.times.repeat(len(self.ids)),
+            name or "sensor": self.ids.take(np.tile(np.arange(len(self.ids)), len(self.times))),
+            **{name: np.asarray(x, np.float64).ravel() for name, x in self.numbers.items()},
+            "flag": pd.Index(["", *self.flags]).take(codes.ravel()),
+        }
+        return pd.DataFrame(columns, copy=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    """The keywords that every job's `predict` takes.
+
+    Attributes:
+        point: What the column `estimate` holds: the "mean" or the "median".
+        level: Adds `lower` and `upper`, which hold this percentage of readings.
+        quantiles: Adds a column for each, such as `q0.9`.
+        above: Adds `p_above`, the chance of a value above this; with `per`, `n_above`, the
+            expected number of such steps.
+        per: One row for each period, such as "YS", for each so many steps, or for "all" steps.
+        by: One row for each value of this column of the places or sensors, or for "all" of them.
+        stat: What such a row holds: the "mean" of its cells, or their "sum".
+    """
+
+    point: str = "mean"
+    level: float | None = None
+    quantiles: Sequence[float] | None = None
+    above: float | None = None
+    per: str | int | None = None
+    by: str | None = None
+    stat: str = "mean"
+
+    def __post_init__(self) -> None:
+        check_level(self.level)
+        for name, words in (("point", ("mean", "median")), ("stat", ("mean", "sum"))):
+            if getattr(self, name) not in words:
+                raise bad_option(name, f"must be {' or '.join(words)}, not {getattr(self, name)!r}")
+        quantiles = () if self.quantiles is None else np.atleast_1d(self.quantiles).tolist()
+        if not all(isinstance(p, float) and 0.0005 <= p <= 0.9995 for p in quantiles):
+            problem = f"must be shares from 0.0005 to 0.9995, such as 0.9; not {self.quantiles!r}"
+            raise bad_option("quantiles", problem)
+        object.__setattr__(self, "quantiles", tuple(quantiles))
+        if self.above is not None and not (
+            isinstance(self.above, Real) and np.isfinite(self.above)
+        ):
+            raise bad_option("above", f"must be a number, not {self.above!r}")
+        if self.per is not None:
+            parse_period(self.per)
+        if self.by is not None and not isinstance(self.by, str):
+            raise bad_option("by", f"must be the name of one column, not {self.by!r}")
+        if self.stat == "sum" and not self.totals:
+            raise bad_option("stat", f"needs {option('per')} or {option('by')}: what to add up")
+
+    @property
+    def totals(self) -> bool:
+        return self.per is not None or self.by is not None
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        """By column."""
+        half = None if self.level is None else self.level / 200
+        bounds = {} if half is None else {"lower": 0.5 - half, "upper": 0.5 + half}
+        return bounds | {f"q{p:g}": p for p in self.quantiles or ()}
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the numbers in a result."""
+        above = [] if self.above is None else ["p_above" if self.per is None else "n_above"]
+        return ["estimate", *self.probabilities, *above]
+
+    def check(self, times: pd.Index, freq: str | int, ids: Any, table: pd.DataFrame | None) -> None:
+        """Raise what `layers` would raise about `per` and `by`, so that no fit is lost to them."""
+        periods(times, freq, self.per)
+        if self.by is not None:
+            groups(pd.Index(ids), table, self.by)
+
+    def layers(self, sheet: Sheet) -> Layers:
+        cells, shape = sheet.cells, (len(sheet.times), len(sheet.ids))
+        for name, p in self.probabilities.items():
+            cells.calibration.require(p, "quantiles" if name[0] == "q" else "level")
+        if self.above is not None:
+            cells.calibration.require(0.75, "above")
+        ids, flags = pd.Index(sheet.ids).rename(None), cells.cells.flags
+        if not self.totals:
+            return Layers(sheet.times, ids, self._numbers(cells, cells), flags)
+
+        times, starts, partial = periods(sheet.times, sheet.freq, self.per)
+        ids, members = (ids, None) if self.by is None else groups(ids, sheet.table, self.by)
+        grouping = Grouping(starts, members)
+
+        def total(grouping: Grouping) -> Totals:
+            return Totals(cells, grouping, average=self.stat == "mean", together=sheet.together)
+
+        whole = total(grouping)
+        steps: Distribution = whole if self.per is None else cells
+        if self.above is not None and self.per is not None and members is not None:
+            steps = total(Grouping(np.arange(shape[0]), members))
+        numbers = self._numbers(whole, steps)
+        if "n_above" in numbers:
+            numbers["n_above"] = np.add.reduceat(numbers["n_above"], starts)
+        count = grouping.add(1.0, shape)
+        flags = {
+            word: grouping.add(marked, shape) > count * _TOLERATED * (word == "unsupported")
+            for word, marked in flags.items()
+        }
+        # A sum over part of a period passes for a slump, which matters more than most flags.
+        last = {word: flags.pop(word) for word in ("unsupported",) if word in flags}
+        return Layers(times, ids, numbers, {**flags, "partial": partial[:, None], **last})
+
+    def _numbers(self, found: Distribution, steps: Distribution) -> dict[str, np.ndarray]:
+        numbers = [found.mean if self.point == "mean" else found.median]
+        numbers += [found.quantile(p) for p in self.probabilities.values()]
+        numbers += [] if self.above is None else [steps.above(self.above)]
+        return dict(zip(self.columns, numbers, strict=True))
