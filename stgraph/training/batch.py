@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from stgraph.graph import Graph
@@ -22,6 +23,18 @@ def map_tensors(function: Callable[[Tensor], Any], batch: Any) -> Any:
         parts = [map_tensors(function, part) for part in batch]
         return batch._make(parts) if hasattr(batch, "_make") else type(batch)(parts)
     return batch
+
+
+def pinned(tensor: Tensor) -> Tensor:
+    """`tensor`, where a GPU can copy it from while the host goes on."""
+    return tensor.contiguous().pin_memory() if tensor.is_cpu else tensor
+
+
+def to_device(batch: Any, device: torch.device) -> Any:
+    """`batch` on `device`, with no wait for a GPU."""
+    if device.type != "cuda":
+        return map_tensors(lambda x: x.to(device), batch)
+    return map_tensors(lambda x: pinned(x).to(device, non_blocking=True), batch)
 
 
 def leaves(batch: Any) -> list[Any]:

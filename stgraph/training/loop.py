@@ -1,24 +1,27 @@
 """The training loop: progress, validation, early stopping, the time limit, Ctrl-C and resuming."""
 
+import contextlib
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
-from rich import progress as bars
-from rich.console import Console
 from torch import Tensor, nn
 
-from stgraph.errors import InputError
+from stgraph.errors import bad_option
+from stgraph.training.clock import Clock
 from stgraph.training.learner import Learner
+from stgraph.training.progress import Report, showing_progress
 from stgraph.training.ranks import largest, rank
 from stgraph.training.run import Run, full_precision
 from stgraph.training.schedule import Schedule
 
 Model = TypeVar("Model", bound=nn.Module)
+
+_LATEST_FIRST_VALIDATION = 0.25  # of a time limit: it shows how much to leave for the last
 
 
 @dataclass
@@ -33,19 +36,49 @@ class History:
     rounds_since_best: int = 0
 
 
-def _progress_bar(visible: bool) -> bars.Progress:
-    console = Console(stderr=True)
-    return bars.Progress(
-        bars.TextColumn("{task.description}"),
-        bars.BarColumn(),
-        bars.TaskProgressColumn(),
-        bars.TimeRemainingColumn(),
-        bars.TextColumn("left{task.fields[note]}"),
-        console=console,
-        transient=True,
-        refresh_per_second=4,
-        disable=not (visible and (console.is_terminal or console.is_jupyter)),
-    )
+class _Judge:
+    """Validates `kept`, and remembers the weights that scored best."""
+
+    def __init__(self, kept: nn.Module, validate: Callable[[Any], float] | None) -> None:
+        self._kept, self._validate = kept, validate
+        self.history = History()
+        self.best = self.weights()
+
+    def weights(self) -> dict[str, Any]:
+        return copy.deepcopy(self._kept.state_dict())
+
+    def measure(self) -> float:
+        if self._validate is None:
+            return 0.0
+        with full_precision():
+            return largest(float(self._validate(self._kept.eval())))
+
+    def open(self) -> None:
+        """Score the initial weights, whether or not `kept` has moved on from them."""
+        now = self.weights()
+        self._kept.load_state_dict(self.best)
+        try:
+            score = self.measure()
+        finally:
+            self._kept.load_state_dict(now)
+        self.history.best_score = math.inf if math.isnan(score) else score
+        if self._validate is not None:
+            self.history.scores.append([0, score])
+
+    def close_round(self, score: float) -> None:
+        history = self.history
+        if self._validate is not None:
+            history.scores.append([history.steps, score])
+        history.rounds_since_best += 1
+        better = self._validate is None or score < history.best_score
+        if better and nn.utils.get_total_norm(self._kept.parameters()).isfinite():
+            self.best = self.weights()
+            history.best_step, history.best_score = history.steps, score
+            history.rounds_since_best = 0
+
+    def note(self) -> str:
+        best = self.history.best_score
+        return f", best validation score {best:.4g}" if self.history.scores else ""
 
 
 def train(
@@ -62,84 +95,83 @@ def train(
     """Train `model`, and leave it in eval mode with the weights that validated best.
 
     The initial weights compete too, so validation can choose "no training". Under a time limit
-    the schedule is compressed, so that the rate has decayed when time is up.
+    the schedule is compressed, so that the rate has decayed when time is up; validations are
+    fewer if they are slow, and that of the initial weights is left out if it does not fit.
 
     Args:
         batches: Gives the batch of a step. It must depend on its two arguments alone, which is
             what lets a resumed fit reach the same result. Its tensors are moved to the
-            device; on a GPU, batches of equal shapes are replayed as a CUDA graph.
+            device. On a GPU, steps on batches of equal shapes are replayed as a CUDA graph, so
+            `loss` must read nothing back, and take all that varies from the batch.
         validate: A score to minimise, run in eval mode. With None the last weights are kept.
         stage: The name on the progress bar and in the checkpoint, unique within one fit.
         time_share: How much of the run's remaining time this stage may take.
     """
-    learner = Learner(model, loss, schedule, run)
-    started, allowed = time.monotonic(), run.seconds_left() * time_share
-    history = History()
-    best: dict[str, Any] = {}
-    validation_seconds = 0.0
-
-    def end_round() -> None:
-        nonlocal best, validation_seconds
-        score = 0.0
-        if validate is not None:
-            before = time.monotonic()
-            with full_precision():
-                score = largest(float(validate(learner.kept.eval())))  # type: ignore[arg-type]
-            validation_seconds = time.monotonic() - before
-            history.scores.append([history.steps, score])
-        finite = all(weight.isfinite().all() for weight in learner.kept.parameters())
-        history.rounds_since_best += 1
-        if not best or (finite and (validate is None or score < history.best_score)):
-            best = copy.deepcopy(learner.kept.state_dict())
-            history.best_step, history.rounds_since_best = history.steps, 0
-            history.best_score = math.inf if math.isnan(score) else score
-
-    def clock(resumed_at: float) -> float:
-        usable = allowed - validation_seconds
-        spent = (time.monotonic() - started) / usable if usable > 0 else 1.0
-        share = largest(math.inf if run.interrupted else resumed_at + (1 - resumed_at) * spent)
-        run.interrupted |= share == math.inf
-        return share
-
-    saved = run.checkpoint.get(stage) if run.checkpoint else None
-    done = saved["history"]["steps"] if saved else 0
-    if largest(done) != -largest(-done):
-        raise InputError("checkpoint must be on a disk that every process reads")
-    if saved:
-        learner.restore(saved["learner"])
-        history, best = History(**saved["history"]), saved["best"]
-    else:
-        end_round()
-    resumed_at, patience = history.progress, schedule.patience or math.inf
-
-    with _progress_bar(run.verbose) as bar, run.deferring_ctrl_c():
-        task = bar.add_task(stage, total=1.0, note="")
+    run.has_trained = True
+    with contextlib.closing(Learner(model, loss, schedule, run)) as learner:
+        judge = _Judge(learner.kept, validate)
+        saved = run.checkpoint.get(stage) if run.checkpoint else None
+        done = saved["history"]["steps"] if saved else 0
+        if largest(done) != -largest(-done):
+            raise bad_option("checkpoint", "must be on a disk that every process reads")
+        if saved:
+            learner.restore(saved["learner"])
+            judge.history, judge.best = History(**saved["history"]), saved["best"]
+        clock = Clock(run, time_share, judge.history.progress)
         try:
-            while schedule.steps and history.progress < 1 and history.rounds_since_best < patience:
-                if clock(resumed_at) >= 1:
-                    break
-                goal = (math.floor(history.progress * schedule.rounds + 1e-9) + 1) / schedule.rounds
-                # Seeding each round spares the checkpoint one random state per rank.
-                run.seed_torch(history.steps, rank(), 0)
-                model.train()
-                while history.progress < goal - 1e-12:
-                    batch = batches(history.steps, run.rng(history.steps, rank()))
-                    learner.step(batch, history.steps, history.progress)
-                    history.steps += 1
-                    history.progress = min(
-                        1.0, max(history.steps / schedule.steps, clock(resumed_at))
-                    )
-                    bar.update(task, completed=history.progress)
-                end_round()
-                if validate is not None:
-                    bar.update(task, note=f", best validation score {history.best_score:.4g}")
-                if run.checkpoint and not run.interrupted:
-                    state = {"learner": learner.state(), "history": vars(history), "best": best}
-                    run.checkpoint.put(stage, state)
+            with showing_progress(stage, judge.history.progress, visible=run.verbose) as report:
+                for _ in _rounds(learner, judge, batches, schedule, run, clock, report):
+                    if run.checkpoint and not run.interrupted:
+                        state = {"history": vars(judge.history), "best": judge.best}
+                        run.checkpoint.put(stage, state | {"learner": learner.state()})
         except KeyboardInterrupt:
             run.interrupted = True
-            end_round()
-    model.load_state_dict(best)
-    model.zero_grad()
+            judge.close_round(judge.measure())
+    model.load_state_dict(judge.best)
     model.eval()
-    return history
+    return judge.history
+
+
+def _rounds(
+    learner: Learner,
+    judge: _Judge,
+    batches: Callable[[int, np.random.Generator], Any],
+    schedule: Schedule,
+    run: Run,
+    clock: Clock,
+    report: Report,
+) -> Iterator[None]:
+    """Train, yielding after each validation."""
+    history, patience = judge.history, schedule.patience or math.inf
+    # Under a time limit training comes first, or a slow validation could use up all of it.
+    postponed = clock.limited and schedule.steps > 0 and not history.steps
+    if not postponed and not history.steps:
+        judge.open()
+    while schedule.steps and history.progress < 1 and history.rounds_since_best < patience:
+        if clock.progress() >= 1:
+            break
+        goal = (math.floor(history.progress * schedule.rounds + 1e-9) + 1) / schedule.rounds
+        if (shortest := clock.shortest_round()) > 1 / schedule.rounds:
+            goal = history.progress + shortest
+            goal = goal if goal + shortest / 2 < 1 else 1.0
+        # Seeding each round spares the checkpoint one random state per rank.
+        run.seed_torch(history.steps, rank(), 0)
+        learner.model.train()
+        while history.progress < goal - 1e-12:
+            began = time.monotonic()
+            batch = batches(history.steps, run.rng(history.steps, rank()))
+            learner.step(batch, history.steps, history.progress)
+            history.steps += 1
+            by_time = clock.progress(began)
+            history.progress = min(1.0, max(history.steps / schedule.steps, by_time))
+            report(history.progress, judge.note())
+            if postponed and by_time >= _LATEST_FIRST_VALIDATION:
+                break
+        began = time.monotonic()
+        score = judge.measure()
+        clock.validation_seconds = time.monotonic() - began
+        if postponed and clock.affords_validation():
+            judge.open()
+        postponed = False
+        judge.close_round(score)
+        yield

@@ -10,6 +10,7 @@ from stgraph.training.precision import fast_bfloat16
 
 _MOMENTUM = 0.95
 _MIN_WIDTH = 32
+_ADAMW_SIZE = 0.2  # the usual root mean square of its update
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -54,9 +55,12 @@ class Muon(torch.optim.AdamW):
                 by_shape[weight.shape].append(weight)
         for shape, weights in by_shape.items():
             updates = orthogonalise(torch.stack([self._direction(weight) for weight in weights]))
-            for weight, update in zip(weights, updates, strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update, alpha=group["lr"] * 0.2 * max(shape) ** 0.5)
+            size = group["lr"] * _ADAMW_SIZE * max(shape) ** 0.5
+            if isinstance(size, Tensor):  # on the device, in a CUDA graph
+                updates, size = updates * size, 1
+            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_sub_(weights, updates.unbind(), alpha=size)
+            for weight in weights:
                 weight.grad = None  # AdamW then passes over it
         return super().step(closure)
 

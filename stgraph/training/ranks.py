@@ -1,5 +1,6 @@
 """The processes of `torchrun`, which must all take each decision alike."""
 
+import atexit
 import functools
 import os
 from typing import Any
@@ -18,11 +19,18 @@ def rank() -> int:
 
 
 def join(device: torch.device) -> None:
-    """Join the other processes, unless the caller already has."""
+    """Join the other processes, unless the caller already has, and leave them at exit."""
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
     if not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(_leave)
+
+
+def _leave() -> None:
+    _host_group.cache_clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 @functools.cache
@@ -34,6 +42,6 @@ def largest(value: float) -> float:
     """The largest `value` of all ranks: their clocks and rounding differ."""
     if not distributed():
         return value
-    shared = torch.tensor(value, dtype=torch.float64)
+    shared = torch.tensor(value, dtype=torch.float64, device="cpu")
     dist.all_reduce(shared, dist.ReduceOp.MAX, _host_group(dist.group.WORLD))
     return float(shared)

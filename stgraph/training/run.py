@@ -12,9 +12,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from stgraph.errors import InputError
+from stgraph.errors import bad_option
+from stgraph.native.settings import overriding
 from stgraph.training.checkpoint import Checkpoint
-from stgraph.training.ranks import distributed, largest
+from stgraph.training.ranks import distributed, join, largest
+from stgraph.training.signals import handling
+
+_turns: dict[int, threading.RLock] = {}  # by process, as a forked one must not wait for its parent
 
 
 def pick_device(name: str | torch.device) -> torch.device:
@@ -26,33 +30,30 @@ def pick_device(name: str | torch.device) -> torch.device:
     except RuntimeError:
         device = None
     if device is None or device.type not in ("cpu", "cuda"):
-        raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
+        raise bad_option("device", f"must be auto, cpu, cuda or cuda:N, not {name!r}")
     if device.type == "cuda":
         if device.index is None and "LOCAL_RANK" in os.environ:
             device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         if (device.index or 0) >= torch.cuda.device_count():
-            raise InputError(f"device {name}: torch sees {torch.cuda.device_count()} GPUs")
+            raise bad_option(
+                "device", f"cannot be {name}: torch sees {torch.cuda.device_count()} GPUs"
+            )
     return device
 
 
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Predict without gradients, autocast or TF32, so that all devices agree."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
-    try:
-        for backend in backends:
-            backend.fp32_precision = "ieee"
-        device = "cuda" if torch.cuda.is_initialized() else "cpu"
-        with (
-            torch.no_grad(),
-            torch.autocast("cpu", enabled=False),
-            torch.autocast(device, enabled=False),
-        ):
-            yield
-    finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
+    matmul, conv = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    device = "cuda" if torch.cuda.is_initialized() else "cpu"
+    with (
+        overriding(matmul, "fp32_precision", "ieee"),
+        overriding(conv, "fp32_precision", "ieee"),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast(device, enabled=False),
+    ):
+        yield
 
 
 @dataclass
@@ -67,6 +68,7 @@ class Run:
     checkpoint: Checkpoint | None = None
     interrupted: bool = False
     started: float = field(default_factory=time.monotonic)
+    has_trained: bool = field(default=False, init=False)
 
     def seconds_left(self) -> float:
         if self.interrupted:
@@ -77,6 +79,8 @@ class Run:
 
     def out_of_time(self) -> bool:
         """Whether to skip further training. All ranks must ask, and all get one answer."""
+        if distributed():
+            join(self.device)
         return bool(largest(self.seconds_left() == 0))
 
     def rng(self, *stream: int) -> np.random.Generator:
@@ -92,20 +96,27 @@ class Run:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Seed torch, and hand the caller's random state back afterwards."""
+        """Surrounds the fit: seeds torch, handles signals, and restores both afterwards.
+
+        Torch has one generator for the process, so fits in several threads take turns.
+        """
         devices = [self.device] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(devices), torch.enable_grad():
+        asked = time.monotonic()
+        with (
+            _turns.setdefault(os.getpid(), threading.RLock()),
+            handling(signal.SIGINT, self._stop),
+            handling(signal.SIGTERM, self._stop),
+            torch.random.fork_rng(devices),
+            torch.enable_grad(),
+        ):
+            self.started += time.monotonic() - asked
             self.seed_torch()
             yield
 
-    @contextmanager
-    def deferring_ctrl_c(self) -> Iterator[None]:
-        """Among several processes, only note Ctrl-C: one that left a step would hang the others."""
-        if not distributed() or threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        before = signal.signal(signal.SIGINT, lambda *_: setattr(self, "interrupted", True))
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, before)
+    def _stop(self, number: int, _: object) -> None:
+        """Once there is training to lose, finish early. Before that, or if pressed twice, raise."""
+        # A rank that left a step would hang the others, and SIGTERM often comes twice.
+        insists = self.interrupted and number == signal.SIGINT and not distributed()
+        self.interrupted = True
+        if insists or not self.has_trained:
+            raise KeyboardInterrupt

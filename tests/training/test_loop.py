@@ -1,5 +1,3 @@
-import itertools
-
 import pytest
 import torch
 from torch import nn
@@ -18,10 +16,11 @@ def error(model, x=X):
     return (model(x) - 3 * x).abs().mean()
 
 
-def fit(run=None, *, validate=error, fail=None, **options):
+def fit(run=None, *, validate=error, fail=None, at_step=lambda step: None, **options):
     """Learn y = 3x with dropout, so that torch's random state matters. `fail` is (step, error)."""
 
     def batches(step, rng):
+        at_step(step)
         if fail and step == fail[0]:
             raise fail[1]
         return X[rng.integers(64, size=8)]
@@ -63,10 +62,9 @@ def test_diverged_weights_are_never_kept():
 
 
 def test_a_time_limit_compresses_the_schedule(monkeypatch):
-    ticks = itertools.count()
-    monkeypatch.setattr("stgraph.training.loop.time.monotonic", lambda: next(ticks))
-    model, history = fit(Run(max_time=200, started=0), steps=10**6)
-    assert 50 < history.steps < 200 and history.progress == 1
+    watch = Stopwatch(monkeypatch, 1, 0)
+    model, history = fit(Run(max_time=100, started=0), at_step=watch.tick, steps=10**6)
+    assert history.steps == 100 and history.progress == 1
     assert error(model) < 0.1
 
 
@@ -96,6 +94,45 @@ def test_a_checkpoint_never_replaces_another_file(tmp_path):
     (tmp_path / "notes.csv").write_text("a,b\n")
     with pytest.raises(InputError, match="not a stgraph checkpoint"):
         Checkpoint(tmp_path / "notes.csv", "a", resume=False, writes=True)
+
+
+class Stopwatch:
+    """A clock that only steps and validations move."""
+
+    def __init__(self, monkeypatch, step, validation):
+        self.now, self.validations, self.step, self.validation = 0.0, 0, step, validation
+        monkeypatch.setattr("time.monotonic", lambda: self.now)
+
+    def tick(self, _):
+        self.now += self.step
+
+    def validate(self, model):
+        self.now += self.validation
+        self.validations += 1
+        return error(model)
+
+
+@pytest.mark.parametrize("rounds", [1, 10, 100])
+@pytest.mark.parametrize(("step", "validation"), [(1, 0.1), (1, 8), (1, 30), (1, 70), (15, 5)])
+def test_a_time_limit_holds_and_most_of_it_trains(monkeypatch, step, validation, rounds):
+    watch = Stopwatch(monkeypatch, step, validation)
+    run = Run(max_time=100, started=0)
+    _, history = fit(run, validate=watch.validate, at_step=watch.tick, steps=10**6, rounds=rounds)
+    assert 70 <= watch.now <= 110
+    assert history.steps * step >= (50 if validation < 10 else 1) and history.best_step > 0
+
+
+def test_with_no_time_left_nothing_is_validated(monkeypatch):
+    watch = Stopwatch(monkeypatch, 1, 1)
+    model, history = fit(Run(max_time=1, started=-5), validate=watch.validate)
+    assert (history.steps, watch.validations) == (0, 0) and same(model, fit(steps=0)[0])
+
+
+@pytest.mark.parametrize("validate", [error, lambda model: -error(model)])
+def test_an_ample_time_limit_changes_nothing(validate):
+    options = {"validate": validate, "average": 0.9, "patience": 3}
+    limited, free = fit(Run(max_time=1e9), **options), fit(**options)
+    assert same(limited[0], free[0]) and limited[1] == free[1]
 
 
 @pytest.mark.parametrize("name", ["gpu", "meta", "cuda:99"])
