@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stgraph.native import Kernel, check_floating, check_shape
+from stgraph.native import Kernel, check_floating, check_shape, runs_twin
 
 MAX_SIZE = 2**31 - 2**16  # of nodes, and of edges: the structure is int32
 LEAST_WEIGHT = 1e-30  # from coordinates, so that a remote node's edges do not underflow to zero
@@ -67,15 +67,7 @@ class Graph:
         weight = _as_weight(weight)
         check_shape("weight", weight, (edges,))
 
-        structure = torch.empty(2, num_nodes + 1 + 2 * capacity, dtype=torch.int32, device="cpu")
-        _build_graph(
-            structure.device,
-            edge_index=edge_index.cpu().contiguous(),
-            structure=structure,
-            nodes=num_nodes,
-            edges=edges,
-            capacity=capacity,
-        )
+        structure = _sort_edges(edge_index.cpu().contiguous(), num_nodes, capacity)
         device = weight.device if edge_index.is_cpu else edge_index.device
         own = weight.to(device, copy=True)  # or `replace_` would overwrite the caller's tensor
         return cls(structure.to(device), _pad(own, capacity), int(num_nodes))
@@ -224,6 +216,24 @@ def check_structure(structure: Tensor, weight: Tensor, num_nodes: int) -> None:
     check_shape("structure", structure, (2, num_nodes + 1 + 2 * capacity), torch.int32)
     if weight.device != structure.device:
         raise ValueError(f"weight must be on {structure.device}, got {weight.device}")
+
+
+def _sort_edges(edge_index: Tensor, nodes: int, capacity: int) -> Tensor:
+    """A graph's structure, from edges on the host."""
+    edges = edge_index.shape[1]
+    structure = edge_index.new_empty(2, nodes + 1 + 2 * capacity, dtype=torch.int32)
+    if not runs_twin("build_graph", structure.device):
+        sizes = {"nodes": nodes, "edges": edges, "capacity": capacity}
+        _build_graph(structure.device, edge_index=edge_index, structure=structure, **sizes)
+        return structure
+    strays = edge_index[(edge_index < 0) | (edge_index >= nodes)]
+    if len(strays):
+        raise ValueError(f"edge_index holds node {strays[0]}, but the graph has {nodes} nodes")
+    ptr, node, edge = structure.zero_().split([nodes + 1, capacity, capacity], dim=1)
+    rows, order = edge_index.flip(0).sort(stable=True)
+    ptr.copy_(torch.searchsorted(rows, torch.arange(nodes + 1, device="cpu").repeat(2, 1)))
+    node[:, :edges], edge[:, :edges] = edge_index.gather(1, order), order
+    return structure
 
 
 def _as_tensor(values: Any) -> Tensor:

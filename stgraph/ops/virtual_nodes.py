@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from stgraph.graph import MAX_SIZE, Graph
-from stgraph.native import Kernel
+from stgraph.native import Kernel, runs_twin
+from stgraph.reference.virtual_nodes import draw_edges as twin
 
 _kernel = Kernel("virtual_edges", host=True)
 
@@ -53,13 +54,19 @@ def virtual_edges(graph: Graph, count: int, *, seed: int) -> tuple[Tensor, Tenso
     if not -(2**63) <= seed < 2**63:
         raise ValueError(f"seed must fit a signed 64-bit integer, got {seed}")
 
-    likely_enough = count * (8 + 2 * edges // max(nodes, 1))
+    draw = twin if runs_twin("virtual_edges", torch.device("cpu")) else _draw_edges
+    edge_index, weight = draw(graph, count, seed)
+    if (graph.weight[:edges] == 1).all():
+        weight.fill_(1)
+    return edge_index.to(graph.device), weight.to(graph.weight)
+
+
+def _draw_edges(graph: Graph, count: int, seed: int) -> tuple[Tensor, Tensor]:
+    likely_enough = count * (8 + 2 * graph.num_edges // max(graph.num_nodes, 1))
     edge_index, weight, drawn = _draw(graph, count, seed, likely_enough)
     if drawn > likely_enough:
         edge_index, weight, drawn = _draw(graph, count, seed, drawn)
-    if (graph.weight[:edges] == 1).all():
-        weight.fill_(1)
-    return edge_index[:, :drawn].to(graph.device), weight[:drawn].to(graph.weight)
+    return edge_index[:, :drawn], weight[:drawn]
 
 
 def _draw(graph: Graph, count: int, seed: int, room: int) -> tuple[Tensor, Tensor, int]:

@@ -5,7 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from stgraph.reference.pieces import in_pieces
+
 _WORD = 0xFFFFFFFF
+_BLOCK_BYTES = 200  # of the temporaries behind four numbers
 
 
 def _multiply(constant: int, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,12 +31,20 @@ def philox(counter: Tensor, key: Tensor) -> Tensor:
 
 def uniform(count: int, seed: Tensor) -> Tensor:
     """The first `count` numbers of the seed's stream: float32, strictly inside (0, 1)."""
-    block = torch.arange((count + 3) // 4, device=seed.device)
-    zero = torch.zeros_like(block)
-    counter = torch.stack([block & _WORD, block >> 32, zero, zero], -1)
     key = torch.stack([seed, seed >> 32]).flatten() & _WORD
-    words = philox(counter, key).flatten()[:count]
-    return ((words >> 9).float() + 0.5) * 2.0**-23
+
+    def numbers(piece: slice) -> Tensor:
+        block = torch.arange(piece.start, piece.stop, device=seed.device)
+        zero = torch.zeros_like(block)
+        words = philox(torch.stack([block & _WORD, block >> 32, zero, zero], -1), key)
+        return ((words.flatten() >> 9).float() + 0.5) * 2.0**-23
+
+    with torch.no_grad():
+        return torch.cat(in_pieces(numbers, (count + 3) // 4, _BLOCK_BYTES, seed.device))[:count]
+
+
+def _logistic(u: Tensor) -> Tensor:
+    return torch.log(u / (1 - u))
 
 
 def without_self_edges(logits: Tensor) -> Tensor:
@@ -62,8 +73,7 @@ def gumbel_sigmoid(
     x = logits.to(torch.promote_types(logits.dtype, torch.float32))
     if transition or not self_edges:
         x = without_self_edges(x)
-    u = uniform(x.numel(), seed).to(x.dtype).view(x.shape)
-    noisy = x + torch.log(u / (1 - u))
+    noisy = x + _logistic(uniform(x.numel(), seed).to(x.dtype)).view(x.shape)
     sample = torch.sigmoid(noisy / tau)
     if hard:
         sample = (noisy > 0) + (sample - sample.detach())

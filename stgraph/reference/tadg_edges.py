@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from stgraph.reference.gumbel_sigmoid import gumbel_sigmoid, transition_matrix, without_self_edges
+from stgraph.reference.pieces import in_pieces
 
 
 def tadg_edges(
@@ -19,16 +20,22 @@ def tadg_edges(
     sample: str = "hard",
     seed: Tensor | None = None,
 ) -> Tensor:
-    """The twin of `stgraph.ops.tadg_edges`. It stores the `[..., N, N, H]` hidden layer."""
+    """The twin of `stgraph.ops.tadg_edges`."""
     dtype = query.dtype
     query, key, units = (
         t.to(torch.promote_types(dtype, torch.float32)) for t in (query, key, units)
     )
-    with torch.autocast(query.device.type, enabled=False):
-        factors = zip(query.split(list(ranks), -1), key.split(list(ranks), -1), strict=True)
-        scores = torch.stack([q @ k.mT for q, k in factors], -1)  # [..., N, N, 3]
-        weight, bias, output = units.unsqueeze(-3).mT.split([3, 1, 1], -2)
-        logits = (torch.relu(scores @ weight + bias) @ output.mT).squeeze(-1)
+    weight, bias, output = units.unsqueeze(-3).mT.split([3, 1, 1], -2)
+
+    def edge_logits(rows: slice) -> Tensor:
+        queries, keys = query[..., rows, :].split(list(ranks), -1), key.split(list(ranks), -1)
+        with torch.autocast(query.device.type, enabled=False):
+            scores = torch.stack([q @ k.mT for q, k in zip(queries, keys, strict=True)], -1)
+            return (torch.relu(scores @ weight + bias) @ output.mT).squeeze(-1)
+
+    # Three copies of a row's hidden layer, [..., N, H], are alive at once.
+    row_bytes = 3 * query.shape[:-1].numel() * (units.shape[-2] + 3) * query.element_size()
+    logits = torch.cat(in_pieces(edge_logits, query.shape[-2], row_bytes, query.device), -2)
     if prior is not None:
         logits = logits + prior.to(logits.dtype)
     if sample == "expected":

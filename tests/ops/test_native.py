@@ -3,6 +3,7 @@
 import os
 import types
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,25 @@ def test_backends_nest_and_are_restored_after_an_error():
         assert kernels_run() == []
         raise KeyError
     assert kernels_run()
+
+
+def test_overlapping_backend_blocks_in_two_threads_are_restored():
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        blocks = {thread: backend("reference") for thread in (first, second)}
+        for thread, block in blocks.items():
+            thread.submit(block.__enter__).result()
+        first.submit(blocks[first].__exit__, None, None, None).result()
+        assert second.submit(kernels_run).result() == []
+        second.submit(blocks[second].__exit__, None, None, None).result()
+    assert kernels_run()
+
+
+def test_compiled_code_follows_the_backend():
+    compiled = torch.compile(lambda x: aggregate(x, SWAP), backend="eager", fullgraph=True)
+    for name in ("native", "reference", "native"):
+        with backend(name), record_kernels() as ran:
+            compiled(torch.ones(2, 1))
+        assert bool(ran) == (name == "native")
 
 
 def test_unknown_backend_and_instruction_set():
