@@ -1,0 +1,127 @@
+"""Every job and method on the stand-in device, within a budget of waits and launches."""
+
+import gc
+import warnings
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import stgraph as sg
+from stgraph.native import build_info
+from tests.standin.process import on_stand_in
+from tests.standin.runtime import live_graphs, watching
+
+STEPS = 24
+DATA, PLACES = sg.simulate_network(sensors=10, steps=150, places=2)
+# What each estimator is made with, and what it is asked.
+JOBS = {
+    "Kriger": ({}, {"at": PLACES}),
+    "Forecaster": ({"horizon": 3}, {}),
+    "ColdStart": ({"horizon": 3}, {"ids": ["S02"]}),
+    "Imputer": ({}, {}),
+}
+
+
+class Budget(NamedTuple):
+    """The most that a job may take. Between two validations no step waits, in any job."""
+
+    eager_steps: int  # those that rehearse a capture
+    launches_beside_a_graph: int  # in one step: a copy for each tensor of its batch, and the rates
+    waits_in_fit: int  # to set up, capture and validate
+    waits_in_predict: int
+
+
+BUDGETS = {
+    "Kriger": Budget(12, 6, 300, 30),
+    "Forecaster": Budget(12, 6, 300, 30),
+    "ColdStart": Budget(12, 6, 300, 30),
+    "Imputer": Budget(12, 6, 300, 30),
+}
+pytestmark = pytest.mark.xfail(reason="until the jobs run on core")
+
+
+def make(job, **options):
+    return getattr(sg, job)(**{"steps": STEPS, "verbose": False, **JOBS[job][0], **options})
+
+
+def predict(job, model):
+    return model.predict(DATA, **JOBS[job][1], level=80)
+
+
+def within(limit, what, events, kind):
+    found = Counter(f"{event.where} {event.name}" for event in events if event.kind == kind)
+    places = "\n".join(f"{count:6} {place}" for place, count in found.most_common(25))
+    assert found.total() <= limit, f"{found.total()} {what}, over the budget of {limit}:\n{places}"
+
+
+def replayed_steps(events):
+    """What lies between two replays, unless a round began or another graph was prepared there."""
+    at = [index for index, event in enumerate(events) if event.kind == "replay"]
+    gaps = (events[start + 1 : end] for start, end in zip(at, at[1:], strict=False))
+    return [gap for gap in gaps if all(event.kind in ("launch", "wait") for event in gap)]
+
+
+def check_training(events, budget):
+    updates = [event for event in events if "_fused_adam" in event.name]
+    if not updates:
+        return  # a classical method
+    steps = replayed_steps(events)
+    if not steps:
+        first = events.index(updates[0])
+        within(0, "waits, and no step was captured", events[first:][:2000], "wait")
+    assert steps, "no step was captured"
+    assert len(updates) <= budget.eager_steps, f"{len(updates)} steps were not captured"
+    for step in steps:
+        within(0, "waits in a step", step, "wait")
+        within(budget.launches_beside_a_graph, "launches beside a step's graph", step, "launch")
+
+
+@pytest.mark.parametrize(
+    ("job", "method"), [(job, method) for job in JOBS for method in getattr(sg, job).methods]
+)
+@on_stand_in
+def test_fit_predict_save_load_and_evaluate(job, method, tmp_path):
+    build_info()  # the trials, which a process pays for once
+    gc.disable()  # a fit must free its graphs without the collector's help
+    try:
+        with (
+            warnings.catch_warnings(action="error", category=RuntimeWarning),
+            watching() as fitting,
+        ):
+            model = make(job, method=method).fit(DATA)
+        assert not live_graphs, "the fit left CUDA graphs behind"
+    finally:
+        gc.enable()
+    with watching() as predicting:
+        table = predict(job, model)
+    assert np.isfinite(table[["estimate", "lower", "upper"]]).all(axis=None), table
+
+    model.save(tmp_path / "m.stg")
+    for device in ("cuda", "cpu"):
+        again = predict(job, sg.load(tmp_path / "m.stg", device=device))
+        pd.testing.assert_frame_equal(again, table, atol=1e-4 * np.nanstd(DATA.values))
+    scores = sg.evaluate(make(job, method=method, steps=1), DATA).scores
+    assert np.isfinite(scores["MAE"]).all(), scores
+
+    check_training(fitting, BUDGETS[job])
+    within(BUDGETS[job].waits_in_fit, "waits in fit", fitting, "wait")
+    within(BUDGETS[job].waits_in_predict, "waits in predict", predicting, "wait")
+
+
+@pytest.mark.parametrize("job", JOBS)
+@on_stand_in
+def test_the_callers_default_device_changes_nothing(job, tmp_path):
+    expected = predict(job, make(job, steps=5).fit(DATA))
+    torch.set_default_device("cuda")
+    try:
+        make(job, steps=5).fit(DATA).save(tmp_path / "m.stg")
+        table = predict(job, sg.load(tmp_path / "m.stg"))
+        sg.evaluate(make(job, steps=1), DATA)
+        assert torch.empty(0).is_cuda, "the default device was not handed back"
+    finally:
+        torch.set_default_device(None)
+    pd.testing.assert_frame_equal(table, expected)
