@@ -21,6 +21,7 @@ _LEAST_AT_LIMIT = 0.01
 _EDGES = (0.1, 0.25, 0.45, 0.65, 0.8, 0.9, 0.96, 0.99)
 _POOLED_UNITS = 8.0  # units' worth of belief that a bin's errors are shaped like all others
 _CONFIDENCE = 0.975
+_BIAS_CONFIDENCE = 0.998  # every bin is tested, and skewed errors feign a bias
 
 
 def calibrate(held: HeldOut, estimate: Estimate, limits: Limits, *, debias: bool) -> Calibration:
@@ -28,7 +29,7 @@ def calibrate(held: HeldOut, estimate: Estimate, limits: Limits, *, debias: bool
     truth = held.truth
     at_limits = np.stack([truth <= limits.low, truth >= limits.high])
     at_limits &= at_limits.sum(1, keepdims=True) >= _LEAST_AT_LIMIT * len(truth)
-    inside = ~at_limits.any(0)
+    inside = ~(at_limits[0] | at_limits[1])
     if len(truth) < _LEAST_CELLS or inside.sum() < _LEAST_CELLS / 5:
         sizes = np.sort(np.abs(truth - estimate.centre) / held.cells.spread)
         if len(sizes) > _RANKS // 2:
@@ -97,7 +98,7 @@ def _shape(
 
 def _bias(error: np.ndarray, scale: np.ndarray, unit: np.ndarray, cells: np.ndarray) -> float:
     ratio = error[cells].sum() / scale[cells].sum()
-    return float(ratio * evidence.belief(error[cells], unit[cells], _CONFIDENCE))
+    return float(ratio * evidence.belief(error[cells], unit[cells], _BIAS_CONFIDENCE))
 
 
 def _small_counts(truth: np.ndarray) -> bool:

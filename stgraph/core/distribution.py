@@ -1,5 +1,6 @@
 """The distribution of each cell's reading, from which every number in a result is taken."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -26,15 +27,14 @@ class Distribution:
     """An array of distributions. Subclasses give `mean`, `median`, `scale` and `raw_quantile`.
 
     Attributes:
-        low, high: The limits.
+        ends: The lowest and the highest possible value.
         scale: About the size of an error; 0 where the value is certain.
     """
 
     mean: np.ndarray
     median: np.ndarray
     scale: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
+    ends: Sequence[np.ndarray]
 
     def raw_quantile(self, p: Any) -> np.ndarray:
         """At the probability `p`, a number or an array. It may stay level as `p` rises."""
@@ -48,7 +48,7 @@ class Distribution:
         reach = abs(p - 0.5)
         towards_mean = outward(self.mean - self.median, 0) * min(reach / _HOLDS_MEAN, 1.0)
         least = self.median + towards_mean + side * _LEAST_WIDTH * reach * self.scale
-        return outward(self.raw_quantile(p), np.clip(least, self.low, self.high))
+        return outward(self.raw_quantile(p), np.clip(least, *self.ends))
 
     def above(self, threshold: float) -> np.ndarray:
         """The probability of a value above `threshold`."""
@@ -121,13 +121,22 @@ class Calibrated(Distribution):
         scales: list[np.ndarray] | None = None,
     ) -> None:
         self.calibration, self.estimate, self.cells = calibration, estimate, cells
-        self.low, self.high = calibration.limits.at(cells)
-        certain = np.equal(cells.spread, 0)
-        if certain.any():
-            self.low = np.where(certain, estimate.mean, self.low)
-            self.high = np.where(certain, estimate.mean, self.high)
         if scales is not None:
             vars(self)["sides"] = scales
+
+    def part(self, axis: int, span: slice) -> "Calibrated":
+        """Some rows or some columns of `[T, N]` cells."""
+
+        def cut(values: Any) -> Any:
+            varies = np.ndim(values) >= 2 - axis and np.shape(values)[axis - 2] > 1
+            return values[(..., span, *[slice(None)] * (1 - axis))] if varies else values
+
+        return Calibrated(self.calibration, self.estimate.map(cut), self.cells.each(cut))
+
+    @cached_property
+    def ends(self) -> Sequence[np.ndarray]:  # type: ignore[override]
+        ends, certain = self.calibration.limits.at(self.cells), np.equal(self.cells.spread, 0)
+        return [np.where(certain, self.estimate.mean, x) for x in ends] if certain.any() else ends
 
     @cached_property
     def sides(self) -> list[np.ndarray]:
@@ -155,7 +164,7 @@ class Calibrated(Distribution):
     @cached_property
     def at_limits(self) -> list[Any]:
         """The chances of a reading at the lower and at the upper limit."""
-        pairs = zip(self.calibration.at_limits, (self.low, self.high), strict=True)
+        pairs = zip(self.calibration.at_limits, self.ends, strict=True)
         return [self._by_key(x) * np.isfinite(end) if x.any() else 0.0 for x, end in pairs]
 
     @cached_property
@@ -163,17 +172,17 @@ class Calibrated(Distribution):
         mean, bias = self.estimate.mean, self.calibration.bias
         if bias.any():
             mean = mean + self._by_key(bias) * self.scale
-        return np.clip(mean, self.low, self.high)
+        return np.clip(mean, *self.ends)
 
     @cached_property
     def median(self) -> np.ndarray:  # type: ignore[override]
         median, shift = (
-            np.clip(self.estimate.centre, self.low, self.high),
+            np.clip(self.estimate.centre, *self.ends),
             self.calibration.median_shift,
         )
         if shift:
             median = median + shift * (self.raw_quantile(0.5) - median)
-        return np.clip(median.round(), self.low, self.high) if self.calibration.whole else median
+        return np.clip(median.round(), *self.ends) if self.calibration.whole else median
 
     def raw_quantile(self, p: Any) -> np.ndarray:
         errors, (at_low, at_high) = self.calibration.errors, self.at_limits
@@ -196,7 +205,7 @@ class Calibrated(Distribution):
         value = self.estimate.centre + error
         if np.ndim(inside) and self.calibration.at_limits.any():
             value = np.where(inside <= 0, -np.inf, np.where(inside >= 1, np.inf, value))
-        return np.clip(value, self.low, self.high)
+        return np.clip(value, *self.ends)
 
 
 def weights_of_scores() -> np.ndarray:

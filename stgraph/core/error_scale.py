@@ -41,7 +41,8 @@ def _features(
 ) -> dict[str, np.ndarray]:
     """Logarithms of sizes relative to the spread, the spread's own, the level, and the hints."""
     spread = np.where(cells.spread > 0, cells.spread, 1.0)
-    found = {"level": estimate.mean, **cells.hints}
+    # Above a lower limit the level's logarithm serves, which suits skewed readings better.
+    found = {**cells.hints} if np.isfinite(limits.low) else {"level": estimate.mean, **cells.hints}
     for name, size in _sizes(estimate, cells, limits):
         ratio = spread if name == "spread" else np.maximum(size, 0) / spread + small[name]
         found[name] = np.log(ratio, dtype=np.float32)

@@ -67,7 +67,7 @@ class Backtest:
         # A single method is scored as it stands, so its row is the same in every evaluation.
         for name in sorted(estimates, key=lambda name: name != self.model.method):
             mean, median = estimates[name].mean, estimates[name].centre
-            points[name] = mean.clip(found.low, found.high), median.clip(found.low, found.high)
+            points[name] = mean.clip(*found.ends), median.clip(*found.ends)
         if number not in self.answers:
             self.answers[number] = {
                 name: (flat(mean), flat(median))
@@ -83,8 +83,9 @@ class Backtest:
 def _ask(case: Case, item: tuple[str, Any]) -> tuple[str, tuple[np.ndarray, np.ndarray]]:
     name, rival = item
     mean = median = case.ask(rival.predict)
-    if isinstance(rival, Estimator) and not (
-        rival.method != DEFAULT and rival.method_class(rival.method).baseline
+    kind = type(rival)
+    if issubclass(kind, Estimator) and not (
+        rival.method != DEFAULT and kind.method_class(rival.method).baseline
     ):
         median = case.ask(partial(rival.predict, point="median"))
     if (np.isnan(mean) & ~np.isnan(case.truth)).any():
@@ -196,7 +197,7 @@ def score_backtests(backtests: Sequence[Backtest], data: SensorData, level: floa
 
     for truth, keys, points, bounds in cells():
         inside = bounds and (bounds[0] <= truth) & (truth <= bounds[1])
-        tally.add(truth, keys, naive, points, inside)  # type: ignore[arg-type]
+        tally.add(truth, keys, naive, points, inside)
         counts |= {name: counts.get(name, 0) + len(truth) for name in points}
     if not counts:
         raise InputError("the test rows hold no reading to score", "test")

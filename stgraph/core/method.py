@@ -73,15 +73,19 @@ class Cells:
     highest: Any = -np.inf
     noise: Any = 0.0
 
+    def each(self, change: Callable[[Any], Any]) -> "Cells":
+        """With `change` applied to each array or number."""
+        changed = {
+            name: {key: change(x) for key, x in value.items()}
+            if isinstance(value, Mapping)
+            else change(value)
+            for name, value in vars(self).items()
+        }
+        return Cells(**changed)
+
     def map(self, change: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]) -> "Cells":
-        """With `change` applied to each array, once it is broadcast to `shape`."""
-
-        def each(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {name: change(np.broadcast_to(x, shape)) for name, x in value.items()}
-            return change(np.broadcast_to(value, shape))
-
-        return Cells(**{name: each(value) for name, value in vars(self).items()})
+        """As `each`, once they are broadcast to `shape`."""
+        return self.each(lambda values: change(np.broadcast_to(values, shape)))
 
     @classmethod
     def join(cls, parts: Sequence["Cells"], axis: int = 0) -> "Cells":

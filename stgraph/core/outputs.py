@@ -13,6 +13,7 @@ from stgraph.core.periods import groups, parse_period, periods
 from stgraph.core.totals import Grouping, Totals
 from stgraph.errors import bad_option, option
 
+_CELLS_PER_PART = 1 << 15
 _TOLERATED = 0.1  # the share of a total's cells that may be unsupported
 
 
@@ -138,22 +139,16 @@ class Outputs:
             cells.calibration.require(0.75, "above")
         ids, flags = pd.Index(sheet.ids).rename(None), cells.cells.flags
         if not self.totals:
-            return Layers(sheet.times, ids, self._numbers(cells, cells), flags)
+            return Layers(sheet.times, ids, _in_parts(self._of_cells, cells, 0), flags)
 
         times, starts, partial = periods(sheet.times, sheet.freq, self.per)
         ids, members = (ids, None) if self.by is None else groups(ids, sheet.table, self.by)
         grouping = Grouping(starts, members)
 
-        def total(grouping: Grouping) -> Totals:
-            return Totals(cells, grouping, average=self.stat == "mean", together=sheet.together)
+        def of_totals(cells: Calibrated) -> dict[str, np.ndarray]:
+            return self._of_totals(cells, grouping, sheet)
 
-        whole = total(grouping)
-        steps: Distribution = whole if self.per is None else cells
-        if self.above is not None and self.per is not None and members is not None:
-            steps = total(Grouping(np.arange(shape[0]), members))
-        numbers = self._numbers(whole, steps)
-        if "n_above" in numbers:
-            numbers["n_above"] = np.add.reduceat(numbers["n_above"], starts)
+        numbers = _in_parts(of_totals, cells, 1) if members is None else of_totals(cells)
         count = grouping.add(1.0, shape)
         flags = {
             word: grouping.add(marked, shape) > count * _TOLERATED * (word == "unsupported")
@@ -163,8 +158,38 @@ class Outputs:
         last = {word: flags.pop(word) for word in ("unsupported",) if word in flags}
         return Layers(times, ids, numbers, {**flags, "partial": partial[:, None], **last})
 
-    def _numbers(self, found: Distribution, steps: Distribution) -> dict[str, np.ndarray]:
-        numbers = [found.mean if self.point == "mean" else found.median]
-        numbers += [found.quantile(p) for p in self.probabilities.values()]
-        numbers += [] if self.above is None else [steps.above(self.above)]
-        return dict(zip(self.columns, numbers, strict=True))
+    def _of_cells(self, cells: Distribution) -> dict[str, np.ndarray]:
+        numbers = {"estimate": cells.mean if self.point == "mean" else cells.median}
+        numbers |= {name: cells.quantile(p) for name, p in self.probabilities.items()}
+        if self.above is not None and self.per is None:
+            numbers["p_above"] = cells.above(self.above)
+        return numbers
+
+    def _of_totals(
+        self, cells: Calibrated, grouping: Grouping, sheet: Sheet
+    ) -> dict[str, np.ndarray]:
+        def total(grouping: Grouping) -> Totals:
+            return Totals(cells, grouping, average=self.stat == "mean", together=sheet.together)
+
+        numbers = self._of_cells(total(grouping))
+        if self.above is not None and self.per is not None:
+            each_step = grouping._replace(starts=np.arange(len(sheet.times)))
+            steps = cells if grouping.members is None else total(each_step)
+            numbers["n_above"] = np.add.reduceat(steps.above(self.above), grouping.starts)
+        return numbers
+
+
+def _in_parts(
+    work: Callable[[Calibrated], dict[str, np.ndarray]], cells: Calibrated, axis: int
+) -> dict[str, np.ndarray]:
+    """`work` on a few rows or columns at a time, so that its temporaries stay small."""
+    shape = cells.estimate.mean.shape
+    size = max(_CELLS_PER_PART // shape[1 - axis], 1 + 63 * axis)
+    numbers: dict[str, np.ndarray] = {}
+    for start in range(0, shape[axis], size):
+        span = slice(start, start + size)
+        for name, values in work(cells.part(axis, span)).items():
+            if name not in numbers:
+                numbers[name] = np.empty((len(values), shape[1]) if axis else shape)
+            numbers[name].swapaxes(0, axis)[span] = values.swapaxes(0, axis)
+    return numbers

@@ -1,6 +1,7 @@
 """The distributions of sums and means over periods and groups, whose errors partly cancel."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,10 +48,20 @@ class Totals(Distribution):
         average: bool,
         together: Callable[[np.ndarray], float] | None = None,
     ) -> None:
-        def add(values: Any) -> np.ndarray:
-            return grouping.add(values, cells.mean.shape)
+        self._cells, self._grouping, self._together = cells, grouping, together
+        self._count = self._add(1.0)
+        self._divisor = self._count if average else 1.0
+        self.mean = self._add(cells.mean) / self._divisor
+        self.ends = [self._add(end) / self._divisor for end in cells.ends]
 
-        second, third, in_step = np.zeros(cells.mean.shape), np.zeros(cells.mean.shape), []
+    def _add(self, values: Any) -> np.ndarray:
+        return self._grouping.add(values, self._cells.mean.shape)
+
+    @cached_property
+    def _nodes(self) -> np.ndarray:
+        """`[score, period, group]`: the quantiles at `SCORES`."""
+        cells, add, in_step = self._cells, self._add, []
+        second, third = np.zeros((2, *cells.mean.shape))
         for weight, p in zip(weights_of_scores(), special.ndtr(SCORES), strict=True):
             error = cells.raw_quantile(p) - cells.mean
             in_step.append(add(error))
@@ -59,22 +70,25 @@ class Totals(Distribution):
             third += square * error
         each = np.sqrt(second)
         most = np.maximum(add(each), 1e-300)
-        deviation = np.minimum(np.sqrt(_variance(cells, each, grouping, together)), most)
+        variance = _variance(cells, each, self._grouping, self._together)
+        deviation = np.minimum(np.sqrt(variance), most)
         left = deviation / most
         skew = left * add(third / np.maximum(second, 1e-300)) / most
+        errors = left**3 * np.stack(in_step) + (1 - left**2) * deviation * _skewed(skew)
 
-        mean, low, high, count = add(cells.mean), add(cells.low), add(cells.high), add(1.0)
-        nodes = left**3 * np.stack(in_step) + (1 - left**2) * deviation * _skewed(skew) + mean
         # A total is at the lower limit when all of its independent parts are.
-        typical = add(np.log(np.maximum(cells.at_limits[0], 1e-300))) / count
-        at_low = np.exp(typical / np.maximum(left**2, 1 / count))
-        nodes = np.where(special.ndtr(SCORES)[:, None, None] <= at_low, low, nodes)
+        typical = add(np.log(np.maximum(cells.at_limits[0], 1e-300))) / self._count
+        at_low = np.exp(typical / np.maximum(left**2, 1 / self._count)) * np.isfinite(self.ends[0])
+        errors[special.ndtr(SCORES)[:, None, None] <= at_low] = -np.inf
+        return np.maximum.accumulate(np.clip(self.mean + errors / self._divisor, *self.ends))
 
-        divisor = count if average else 1.0
-        self._nodes = np.maximum.accumulate(np.clip(nodes, low, high)) / divisor
-        self.mean, self.low, self.high = mean / divisor, low / divisor, high / divisor
-        self.scale = np.maximum(deviation, 1e-3 * add(cells.scale)) / divisor
-        self.median = self._nodes[len(SCORES) // 2]
+    @cached_property
+    def median(self) -> np.ndarray:  # type: ignore[override]
+        return self._nodes[len(SCORES) // 2]
+
+    @cached_property
+    def scale(self) -> np.ndarray:  # type: ignore[override]
+        return self._add(self._cells.scale) / np.sqrt(self._count) / self._divisor
 
     def raw_quantile(self, p: Any) -> np.ndarray:
         position = np.interp(special.ndtri(p), SCORES, np.arange(len(SCORES)))

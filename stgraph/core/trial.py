@@ -100,7 +100,7 @@ class Trial:
     finish: Callable[["Evaluation"], None] = field(default=lambda evaluation: None)
 
 
-def estimates_in(table: pd.DataFrame, times: pd.Index, ids: Iterable[str]) -> np.ndarray:
+def estimates_in(table: pd.DataFrame, times: pd.Index, ids: Any) -> np.ndarray:
     """`[times, ids]` from a table that `predict` returned; NaN where it has no row."""
     for column in ("time", "sensor", "estimate"):
         if column not in getattr(table, "columns", ()):
