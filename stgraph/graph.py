@@ -30,11 +30,12 @@ class Graph:
 
     Repeated edges add up. Attributes:
         structure: int32 `[2, N + 1 + 2 * capacity]`; see `incoming` and `outgoing`.
-        weight: `[capacity]`, in the order in which the edges were given, then zeros.
+        weight: `[capacity]`, in the order in which the edges were given, then zeros. For
+            `aggregate` it may be `[..., capacity]`, with weights for each sample.
     """
 
     def __init__(self, structure: Tensor, weight: Tensor, num_nodes: int) -> None:
-        check_structure(structure, weight, num_nodes)
+        check_structure(structure, weight, num_nodes, per_sample=True)
         self.structure = structure
         self.weight = weight
         self.num_nodes = num_nodes
@@ -139,7 +140,7 @@ class Graph:
 
     @property
     def capacity(self) -> int:
-        return self.weight.shape[0]
+        return self.weight.shape[-1]
 
     @property
     def num_edges(self) -> int:
@@ -170,10 +171,11 @@ class Graph:
         return torch.zeros_like(node).scatter_add(1, edge, node)
 
     def to_dense(self) -> Tensor:
-        """`[N, N]`, with the weight of i → j at `[i, j]`."""
+        """`[..., N, N]`, with the weight of i → j at `[i, j]`."""
         source, target = self.edge_index
-        dense = self.weight.new_zeros(self.num_nodes, self.num_nodes)
-        return dense.index_put((source, target), self.weight[: len(source)], accumulate=True)
+        dense = self.weight.new_zeros(self.num_nodes, self.num_nodes, *self.weight.shape[:-1])
+        weight = self.weight[..., : len(source)].movedim(-1, 0)
+        return dense.index_put((source, target), weight, accumulate=True).movedim((0, 1), (-2, -1))
 
     def to(
         self, device: torch.device | str | None = None, dtype: torch.dtype | None = None
@@ -182,9 +184,9 @@ class Graph:
         return Graph(self.structure.to(device), self.weight.to(device, dtype), self.num_nodes)
 
     def with_weight(self, weight: Tensor) -> Graph:
-        """The same structure, shared, with other weights `[E]` or `[capacity]`."""
-        if weight.shape != self.weight.shape:
-            check_shape("weight", weight, (self.num_edges,))
+        """The same structure, shared, with other weights `[..., E]` or `[..., capacity]`."""
+        if weight.shape[-1:] != (self.capacity,):
+            check_shape("weight", weight, (*weight.shape[:-1], self.num_edges))
         return Graph(self.structure, _pad(weight, self.capacity), self.num_nodes)
 
     def replace_(self, edge_index: Any, weight: Any = None) -> Graph:
@@ -208,11 +210,24 @@ class Graph:
         return f"Graph(num_nodes={self.num_nodes}, capacity={self.capacity}, device={self.device})"
 
 
-def check_structure(structure: Tensor, weight: Tensor, num_nodes: int) -> None:
+def check_graph(graph: Graph, name: str, features: Tensor) -> None:
+    """Checks that `features` is `[..., N, C]` for this graph."""
+    if not isinstance(graph, Graph):
+        raise TypeError(f"graph must be a Graph, got {type(graph).__name__}")
+    check_floating(name, features, min_dims=2)
+    if features.shape[-2] != graph.num_nodes:
+        got = list(features.shape)
+        raise ValueError(f"{name} must have {graph.num_nodes} nodes on axis -2, got {got}")
+
+
+def check_structure(
+    structure: Tensor, weight: Tensor, num_nodes: int, *, per_sample: bool = False
+) -> None:
     """Checks what a kernel needs in order to read a graph's two tensors within their bounds."""
-    check_floating("weight", weight)
-    capacity = weight.numel()
-    check_shape("weight", weight, (capacity,))
+    check_floating("weight", weight, min_dims=1)
+    capacity = weight.shape[-1]
+    if not per_sample:
+        check_shape("weight", weight, (capacity,))
     check_shape("structure", structure, (2, num_nodes + 1 + 2 * capacity), torch.int32)
     if weight.device != structure.device:
         raise ValueError(f"weight must be on {structure.device}, got {weight.device}")
@@ -279,5 +294,5 @@ def _check_square(name: str, shape: tuple[int, ...]) -> None:
 
 
 def _pad(weight: Tensor, capacity: int) -> Tensor:
-    spare = capacity - weight.shape[0]
+    spare = capacity - weight.shape[-1]
     return torch.nn.functional.pad(weight, (0, spare)) if spare else weight

@@ -32,4 +32,16 @@ struct Csr {
   }
 };
 
+// Calls visit(neighbour, edge) for the edges in a row that count: no self-loops.
+template <class Visit>
+STG_HD void for_each_neighbour(const Csr& csr, int64_t row, Visit&& visit) {
+  const int64_t end = csr.start(row + 1);
+  for (int64_t k = csr.start(row); k < end; ++k) {
+    const int32_t other = csr.node[k], edge = csr.edge[k];
+    if (__builtin_expect(csr.in_range(other, edge) && other != int32_t(row), 1)) {
+      visit(int64_t(uint32_t(other)), int64_t(uint32_t(edge)));
+    }
+  }
+}
+
 }  // namespace stg

@@ -202,6 +202,23 @@ STG_INLINE auto reduce_max(V value) {
   return reduce(value, [](auto a, auto b) { return a > b ? a : b; });
 }
 
+// Lane i of the result is the sum of rows[i], which are overwritten. Quicker than one sum at a
+// time.
+template <class V, size_t lanes>
+STG_INLINE V sum_each(V (&rows)[lanes]) {
+  static_assert(sizeof(V) == lanes * sizeof(rows[0][0]));
+  constexpr std::make_index_sequence<lanes> all;
+#pragma GCC unroll 4
+  for (size_t half = lanes / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < half; ++i) {
+      rows[i] = detail::interleave<0>(rows[i], rows[i + half], all) +
+                detail::interleave<1>(rows[i], rows[i + half], all);
+    }
+  }
+  return rows[0];
+}
+
 // Transposes a square block held as one vector per row.
 template <class V, size_t lanes>
 STG_INLINE void transpose(V (&rows)[lanes]) {

@@ -13,6 +13,7 @@ from stgraph.nn.inception import GatedInception
 from stgraph.nn.linear import Linear
 from stgraph.nn.revin import RevIN, carry_forward
 from stgraph.nn.tadg import SCORES, TADG
+from stgraph.nn.transition import Transition
 
 # An optimiser moves every parameter at about one pace, and edge logits have much further to go.
 _PRIOR_GAIN = 10.0
@@ -36,6 +37,7 @@ class TPGCNConfig:
         pattern_*: The `width`, `blocks`, `dropout` and `join` of `Identification`.
         graph_*: The `heads` and `hidden` of `TADG`.
         edge_prior: Add a free logit to each edge; see `TPGCN.start_graph_from`.
+        candidates: Learn only this many edges into each node, K. With 0 the graph is dense.
         revin, identification, restart, graph: False leaves that part out.
         scores, gate, channel_attention, sample: As in `TADG`.
     """
@@ -59,6 +61,7 @@ class TPGCNConfig:
     graph_heads: int = 4
     graph_hidden: int = 32
     edge_prior: bool = False
+    candidates: int = 0
     revin: bool = True
     identification: bool = True
     restart: bool = True
@@ -91,7 +94,7 @@ class Windows(NamedTuple):
 class _Guide(NamedTuple):
     """What one DPGC takes beside the states."""
 
-    transition: Tensor | None
+    transition: Transition | None
     pattern: Tensor | None
     query: Tensor | None
 
@@ -132,9 +135,8 @@ class TPGCN(nn.Module):
             else None
         )
         self.graph = self._build_graph() if c.graph else None
-        self.edge_prior = (
-            nn.Parameter(torch.zeros(num_nodes, num_nodes)) if c.graph and c.edge_prior else None
-        )
+        edges = num_nodes, c.candidates or num_nodes
+        self.edge_prior = nn.Parameter(torch.zeros(edges)) if c.graph and c.edge_prior else None
 
         restart = c.identification and c.restart
         calendar = sum(cycle > 1 for cycle in self.cycles)
@@ -187,6 +189,7 @@ class TPGCN(nn.Module):
             gate=c.gate,
             channel_attention=c.channel_attention,
             sample=c.sample,
+            candidates=c.candidates,
         )
 
     def _build_sequence_layers(self) -> None:
@@ -205,10 +208,15 @@ class TPGCN(nn.Module):
         self.skip = Linear(features + steps * c.channels, c.skip)
 
     @torch.no_grad()
-    def start_graph_from(self, logits: Tensor) -> None:
-        """Start training at the edge logits `[N, N]`, where row i is what i receives."""
+    def start_graph_from(self, logits: Tensor, candidates: Tensor | None = None) -> None:
+        """Start training at the edge logits `[N, N]`, where row i is what i receives.
+
+        A sparse graph takes logits `[N, K]`, and the `candidates` `[N, K]` that they belong to.
+        """
         if self.graph is None or self.edge_prior is None:
             raise ValueError("start_graph_from needs a config with graph and edge_prior")
+        if candidates is not None:
+            self.graph.set_candidates(candidates)
         self.edge_prior.copy_(logits / _PRIOR_GAIN)
         self.graph.output.weight.zero_()
         self.graph.output.bias.zero_()
@@ -226,7 +234,10 @@ class TPGCN(nn.Module):
         return self._run(Windows(x, mask, time_of_day, day_of_week, context, before))[0]
 
     def edge_probabilities(self, windows: Windows) -> Tensor:
-        """`[B, N, N]`: at `[b, i, j]`, the probability that i receives from j."""
+        """`[B, N, N]`: at `[b, i, j]`, the probability that i receives from j.
+
+        A sparse graph gives `[B, N, K]`, for the sources `graph.candidates`.
+        """
         if self.graph is None:
             raise ValueError("this TPGCN was built without a graph")
         return self.graph.probabilities(self._filled(windows)[0][..., 0], self._prior())
@@ -266,11 +277,11 @@ class TPGCN(nn.Module):
         parts = [part.transpose(1, 2).flatten(2) for part in series]
         return torch.cat(parts if windows.context is None else [*parts, windows.context], -1)
 
-    def _transition(self, x: Tensor) -> Tensor | None:
+    def _transition(self, x: Tensor) -> Transition | None:
         if self.graph is None:
             return None
         transition = self.graph(x[..., 0], self._prior())
-        if torch.is_autocast_enabled(x.device.type):
+        if isinstance(transition, Tensor) and torch.is_autocast_enabled(x.device.type):
             return transition.to(torch.get_autocast_dtype(x.device.type))  # once, not at each hop
         return transition
 

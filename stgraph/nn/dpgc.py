@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from stgraph.nn.dropout import Dropout
 from stgraph.nn.linear import Linear
+from stgraph.nn.transition import Transition, propagate
 
 
 class _Key(nn.Module):
@@ -51,7 +52,7 @@ class DPGC(nn.Module):
     def forward(
         self,
         x: Tensor,
-        transition: Tensor | None,
+        transition: Transition | None,
         pattern: Tensor | None = None,
         query: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
@@ -59,7 +60,7 @@ class DPGC(nn.Module):
 
         Args:
             x: `[B, T, N, in_channels]`, fastest when stored node-major.
-            transition: `[B, N, N]`; row i is what i receives. None is the identity.
+            transition: `[B, N, N]`, or sparse; row i is what i receives. None is the identity.
             pattern: `H`, `[B, N, in_channels]`.
             query: `[B, N, 1]`, a summary of each node's window.
         """
@@ -67,7 +68,7 @@ class DPGC(nn.Module):
         states, restarts = [state], []
         for hop in range(self.depth):
             if transition is not None:
-                state = torch.bmm(transition, state.flatten(2)).view(state.shape)
+                state = propagate(transition, state.flatten(2)).view(state.shape)
             if self.own_keys:
                 if pattern is None or query is None:
                     raise ValueError("a DPGC with restart needs pattern and query")

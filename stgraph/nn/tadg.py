@@ -1,17 +1,22 @@
 """TADG, the layer of TPGCN that learns one discrete graph per window.
 
 Every edge score is a product of two thin matrices, and stays one under the row norm. So this file
-works on `[B, N, rank]` factors only, and `tadg_edges` alone touches the `N * N` edges.
+works on `[B, N, rank]` factors only, and one op alone touches the edges: `tadg_edges` all `N * N`,
+or `tadg_sparse_edges` a few candidates for each node.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stgraph.graph import Graph
+from stgraph.native import check_shape
+from stgraph.nn.transition import SparseTransition, Transition
 from stgraph.ops.tadg_edges import tadg_edges
+from stgraph.ops.tadg_sparse_edges import tadg_sparse_edges
 
 SCORES = ("static", "dynamic", "fused")
 
@@ -107,7 +112,12 @@ class TADG(nn.Module):
         gate: Fuse embedding and summary by the gate; otherwise add them.
         channel_attention: Reweight the scores by squeeze-and-excitation.
         sample: The graph in training: "hard", "soft", or "expected" for no noise.
+        candidates: K, to learn only K edges into each node, which `set_candidates` names. With 0,
+            every pair of nodes can have an edge.
     """
+
+    candidates: Tensor | None  # [N, K] the sources of each node's edges
+    structure: Tensor  # of the `Graph` of those edges, row by row
 
     def __init__(
         self,
@@ -123,6 +133,7 @@ class TADG(nn.Module):
         gate: bool = True,
         channel_attention: bool = True,
         sample: str = "hard",
+        candidates: int = 0,
     ) -> None:
         super().__init__()
         if not scores or not set(scores) <= set(SCORES):
@@ -152,23 +163,45 @@ class TADG(nn.Module):
         )
         self.hidden = nn.Linear(count, hidden)
         self.output = nn.Linear(hidden, 1)
+        if not 0 <= candidates < max(num_nodes, 1):
+            raise ValueError(f"candidates must be from 0 to {num_nodes - 1}, got {candidates}")
+        following = (torch.arange(num_nodes)[:, None] + 1 + torch.arange(candidates)) % num_nodes
+        self.register_buffer("candidates", following.int() if candidates else None)
+        if candidates:
+            self.register_buffer("structure", _structure_of(following), persistent=False)
+            self.register_load_state_dict_post_hook(_rebuild_structure)
 
-    def forward(self, x: Tensor, prior: Tensor | None = None) -> Tensor:
+    def set_candidates(self, sources: Tensor) -> None:
+        """Node i may receive from the nodes `sources[i]`, `[N, K]`. `state_dict` holds them."""
+        if self.candidates is None:
+            raise ValueError("this TADG is dense: build it with candidates=K")
+        check_shape("sources", sources, self.candidates.shape)
+        self.structure.copy_(_structure_of(sources))
+        self.candidates.copy_(sources)
+
+    def forward(self, x: Tensor, prior: Tensor | None = None) -> Transition:
         """Windows `[B, T, N]` to transition matrices `[B, N, N]`; row i is what i receives.
 
         The graph is a sample in training and the expected graph in evaluation. `prior`, which is
-        `[N, N]` and may be learned, is added to the logits.
+        `[N, N]` and may be learned, is added to the logits. With candidates, `prior` is `[N, K]`
+        and the result a `SparseTransition`.
         """
         return self._transition(x, prior, self.sample if self.training else "expected")
 
     def probabilities(self, x: Tensor, prior: Tensor | None = None) -> Tensor:
-        """`[B, N, N]`: at `[b, i, j]`, the probability that i receives from j; 0 where i = j."""
+        """`[B, N, N]`: at `[b, i, j]`, the probability that i receives from j; 0 where i = j.
+
+        With candidates `[B, N, K]`: at `[b, i, k]`, that i receives from `candidates[i, k]`.
+        """
         transition = self._transition(x, prior, "expected")
         # The diagonal of D⁻¹(A + I) is D⁻¹.
+        if isinstance(transition, SparseTransition):
+            weight = transition.graph.weight.unflatten(-1, (self.num_nodes, -1))
+            return weight / transition.own.unsqueeze(-1)
         looped = transition / transition.diagonal(dim1=1, dim2=2).unsqueeze(-1)
         return looped - torch.eye(self.num_nodes, dtype=looped.dtype, device=looped.device)
 
-    def _transition(self, x: Tensor, prior: Tensor | None, sample: str) -> Tensor:
+    def _transition(self, x: Tensor, prior: Tensor | None, sample: str) -> Transition:
         if x.shape[1:] != (self.window, self.num_nodes):
             expected = f"[batch, {self.window}, {self.num_nodes}]"
             raise ValueError(f"x must be {expected} (time, node), got {list(x.shape)}")
@@ -179,7 +212,17 @@ class TADG(nn.Module):
             query = torch.cat([q.expand(len(x), -1, -1) for s in scores for q in s.queries], -1)
             key = torch.cat([k.expand(len(x), -1, -1) for s in scores for k in s.keys], -1)
         ranks = [score.rank for score in scores] + [0] * (len(SCORES) - len(scores))
-        return tadg_edges(query, key, units, ranks, self.tau, prior=prior, sample=sample)
+        if self.candidates is None:
+            return tadg_edges(query, key, units, ranks, self.tau, prior=prior, sample=sample)
+        if prior is not None:
+            check_shape("prior", prior, self.candidates.shape)
+            prior = prior.flatten()
+        unweighted = units.new_empty(()).expand(self.candidates.numel())
+        graph = Graph(self.structure, unweighted, self.num_nodes)
+        weight, own = tadg_sparse_edges(
+            query, key, units, ranks, graph, self.tau, prior=prior, sample=sample
+        )
+        return SparseTransition(graph.with_weight(weight), own)
 
     def _scores(self, x: Tensor) -> list[LowRank]:
         scores = []
@@ -208,3 +251,14 @@ class TADG(nn.Module):
         # The output's bias is one more unit, whose activation is always 1.
         constant = F.pad(F.pad(self.output.bias, (1, 0), value=1.0), (3, 0))
         return torch.cat([units, constant.expand(batch, 1, -1)], 1)
+
+
+def _structure_of(sources: Tensor) -> Tensor:
+    targets = torch.arange(len(sources), device=sources.device)[:, None].expand_as(sources)
+    edge_index = torch.stack([sources.flatten(), targets.flatten()])
+    return Graph.from_edges(edge_index, num_nodes=len(sources)).structure
+
+
+def _rebuild_structure(layer: TADG, _: Any) -> None:
+    assert layer.candidates is not None
+    layer.set_candidates(layer.candidates)

@@ -6,6 +6,7 @@ from stgraph.ops.cosine_align import cosine_align, cosine_fuse
 from stgraph.ops.gumbel_sigmoid import gumbel_sigmoid
 from stgraph.ops.rwr import rwr, rwr_attached, rwr_attached_topk, rwr_topk
 from stgraph.ops.tadg_edges import tadg_edges
+from stgraph.ops.tadg_sparse_edges import tadg_sparse_edges
 from stgraph.ops.virtual_nodes import add_virtual_nodes, virtual_edges
 
 __all__ = [
@@ -15,12 +16,11 @@ __all__ = [
     "cosine_align",
     "cosine_fuse",
     "gumbel_sigmoid",
-    "gumbel_sigmoid",
     "rwr",
     "rwr_attached",
     "rwr_attached_topk",
     "rwr_topk",
     "tadg_edges",
-    "tadg_edges",
+    "tadg_sparse_edges",
     "virtual_edges",
 ]

@@ -6,14 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stgraph.graph import Graph, check_structure
+from stgraph.graph import Graph, check_graph, check_structure
 from stgraph.native import (
+    Draw,
     Kernel,
     accumulation_dtype,
     check_floating,
     check_shape,
     define_op,
     runs_cuda,
+    trial,
     use_reference,
 )
 from stgraph.reference.aggregate import aggregate as twin
@@ -36,27 +38,56 @@ def aggregate(
 
     Args:
         x: `[..., N, C]`.
-        graph: on the same device. Gradients reach its weights, and `x`.
+        graph: on the same device. Gradients reach its weights, and `x`. The leading axes of
+            weights `[..., E]` broadcast with those of `x`.
         direction: "in" sums over the edges j → i, "out" over i → j, and "both" gives
             `[..., N, 2C]`, "in" first.
         normalize: divide by the weight of the neighbours that count. A node with none gets 0.
         mask: boolean, broadcasts to `[..., N]`. A node counts where it is true; elsewhere it may
             hold NaN, and it still receives.
     """
-    if not isinstance(graph, Graph):
-        raise TypeError(f"graph must be a Graph, got {type(graph).__name__}")
-    check_floating("x", x, min_dims=2)
-    if x.shape[-2] != graph.num_nodes:
-        raise ValueError(f"x must have {graph.num_nodes} nodes on axis -2, got {list(x.shape)}")
+    check_graph(graph, "x", x)
     _sides(direction)
+    weight = graph.weight
+    if weight.dim() > 1:
+        x, weight = _broadcast_samples(x, weight)
     if mask is not None:
         mask = _broadcast_mask(mask, x.shape[:-1])
-    if use_reference(x):
+    if use_reference(x, "aggregate"):
         return twin(x, graph, direction=direction, normalize=normalize, mask=mask)
-    weight, dtype = graph.weight, accumulation_dtype(x.dtype)
+    dtype = accumulation_dtype(x.dtype)
     if weight.dtype != dtype:
         weight = weight.to(dtype)
     return _forward_op(x, mask, graph.structure, weight, direction, normalize)[0]
+
+
+@trial("aggregate")
+def _trial(draw: Draw) -> list[Tensor]:
+    graph = Graph.from_edges(draw.integers(12, 2, 50), draw.positive(50), num_nodes=12)
+    sampled = graph.with_weight(draw.positive(3, 50))
+    return [
+        aggregate(draw.normal(5, 12, 8), graph, direction="both", mask=draw.mask(5, 12)),
+        aggregate(draw.normal(5, 12, 3), graph),
+        aggregate(draw.normal(3, 12, 8), sampled, normalize=False),
+    ]
+
+
+def _broadcast_samples(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Gives weight the first of x's leading axes. Along the others it is shared, with no copy."""
+    if weight.shape[:-1] == x.shape[:-2]:
+        return x, weight
+    axes = max(x.dim() - 2, weight.dim() - 1)
+    ours, theirs = ([1] * (axes - len(s)) + list(s) for s in (x.shape[:-2], weight.shape[:-1]))
+    if any(a != b and 1 not in (a, b) for a, b in zip(ours, theirs, strict=True)):
+        raise ValueError(
+            f"the leading axes of weight {list(weight.shape)} must broadcast with those of x "
+            f"{list(x.shape)}"
+        )
+    leading = [b if a == 1 else a for a, b in zip(ours, theirs, strict=True)]
+    while theirs and theirs[-1] == 1:
+        theirs.pop()
+    weight = weight.reshape(*theirs, weight.shape[-1]).expand(*leading[: len(theirs)], -1)
+    return x.expand(*leading, -1, -1), weight
 
 
 def _broadcast_mask(mask: Tensor, shape: torch.Size) -> Tensor:
@@ -76,8 +107,10 @@ def _sides(direction: str) -> tuple[int, int]:
     return _SIDES[direction]
 
 
-def _scale_shape(leading: tuple[int, ...], mask: Tensor | None, sides: int) -> tuple[int, ...]:
-    return (leading[-1], sides) if mask is None else (*leading, sides)
+def _scale_shape(
+    leading: tuple[int, ...], mask: Tensor | None, weight: Tensor, sides: int
+) -> tuple[int, ...]:
+    return (*weight.shape[:-1], leading[-1], sides) if mask is None else (*leading, sides)
 
 
 def _shared_fields(
@@ -90,7 +123,9 @@ def _shared_fields(
     normalize: bool,
 ) -> dict[str, Any]:
     """Checks and returns what both kernels take, for an x of this shape."""
-    check_structure(structure, weight, shape[-2])
+    check_structure(structure, weight, shape[-2], per_sample=True)
+    if weight.dim() > 1:
+        check_shape("weight", weight, (*shape[:-2][: weight.dim() - 1], weight.shape[-1]))
     if weight.dtype != accumulation_dtype(like.dtype):
         raise TypeError(f"weight must be {accumulation_dtype(like.dtype)}, got {weight.dtype}")
     if mask is not None:
@@ -102,9 +137,10 @@ def _shared_fields(
         "structure": structure.contiguous(),
         "weight": weight.contiguous(),
         "batch": math.prod(shape[:-2]),
+        "samples": math.prod(weight.shape[:-1]),
         "nodes": shape[-2],
         "channels": shape[-1],
-        "capacity": weight.numel(),
+        "capacity": weight.shape[-1],
         "first_side": first_side,
         "sides": sides,
         "normalize": normalize,
@@ -118,7 +154,7 @@ def _forward_outputs(
     """y, and the reciprocals of its divisors."""
     sides, shape = _sides(direction)[1], tuple(x.shape)
     y = x.new_empty((*shape[:-1], sides * shape[-1]))
-    return y, weight.new_empty(_scale_shape(shape[:-1], mask, sides))
+    return y, weight.new_empty(_scale_shape(shape[:-1], mask, weight, sides))
 
 
 def _forward(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
@@ -148,7 +184,7 @@ def _backward_outputs(
 ) -> tuple[Tensor, Tensor]:
     """The gradients of x and, if x is given, of the weights. One that is not wanted is empty."""
     grad_x = grad_y.new_empty(_x_shape(grad_y, direction) if needs_grad_x else 0)
-    return grad_x, weight.new_empty(0 if x is None else weight.shape)
+    return grad_x, weight.new_zeros(0 if x is None else weight.shape)
 
 
 def _backward(
@@ -163,17 +199,21 @@ def _backward(
     check_floating("grad_y", grad_y, min_dims=2)
     shape = _x_shape(grad_y, direction)
     fields = _shared_fields(grad_y, shape, *rest)
-    check_shape("scale", scale, _scale_shape(shape[:-1], mask, fields["sides"]), weight.dtype)
+    check_shape(
+        "scale", scale, _scale_shape(shape[:-1], mask, weight, fields["sides"]), weight.dtype
+    )
     grad_x, grad_weight = _backward_outputs(grad_y, x, y, scale, needs_grad_x, *rest)
 
-    partial, groups = None, max(min(fields["batch"], 32 if runs_cuda(grad_y) else 4), 1)
+    shared, partial, groups = fields["samples"] == 1, None, fields["samples"]
+    if shared:
+        groups = max(min(fields["batch"], 32 if runs_cuda(grad_y) else 4), 1)
     if x is not None:
         check_shape("x", x, shape, grad_y.dtype)
         if y is not None:
             check_shape("y", y, grad_y.shape, grad_y.dtype)
         elif normalize:
             raise ValueError("y is needed for the gradient of normalised weights")
-        partial = weight.new_zeros(groups, len(weight))
+        partial = weight.new_zeros(groups, fields["capacity"]) if shared else grad_weight
     _backward_kernel(
         grad_y.device,
         x=None if x is None else x.contiguous(),
@@ -185,7 +225,7 @@ def _backward(
         groups=groups,
         **fields,
     )
-    return grad_x, grad_weight if partial is None else grad_weight.copy_(partial[0])
+    return grad_x, grad_weight.copy_(partial[0]) if shared and partial is not None else grad_weight
 
 
 def _setup_context(ctx: Any, inputs: tuple, output: tuple[Tensor, Tensor]) -> None:

@@ -49,13 +49,7 @@ def tadg_edges(
         sample: "hard" or "soft" as in `gumbel_sigmoid`, or "expected" for `A = sigmoid(logits)`.
         tau, seed: as in `gumbel_sigmoid`. "expected" uses neither.
     """
-    if sample not in SAMPLES:
-        raise ValueError(f"sample must be one of {SAMPLES}, got {sample!r}")
-    check_sampling(tau, seed)
-    if sample == "expected":
-        tau, seed = 1.0, None
-    elif seed is None:
-        seed = draw_seed(query.device)
+    tau, seed = sampling_for(sample, tau, seed, query.device)
     if use_reference(query, "tadg_edges"):
         _check(query, key, units, prior, ranks)
         return reference(query, key, units, ranks, tau, prior=prior, sample=sample, seed=seed)
@@ -72,19 +66,35 @@ def _trial(draw: Draw) -> list[Tensor]:
     ]
 
 
+def sampling_for(
+    sample: str, tau: float, seed: Tensor | None, device: torch.device
+) -> tuple[float, Tensor | None]:
+    """The temperature and the seed with which the kernels give this kind of sample."""
+    if sample not in SAMPLES:
+        raise ValueError(f"sample must be one of {SAMPLES}, got {sample!r}")
+    check_sampling(tau, seed)
+    if sample == "expected":
+        return 1.0, None
+    return tau, draw_seed(device) if seed is None else seed
+
+
+def check_scores(query: Tensor, key: Tensor, units: Tensor, ranks: Sequence[int]) -> None:
+    check_floating("query", query, 2)
+    check_shape("key", key, query.shape, query.dtype)
+    *batch, _, rank = query.shape
+    check_floating("units", units, 2)
+    check_shape("units", units, [*batch, units.shape[-2], 5])
+    if len(ranks) != 3 or min(ranks) < 0 or sum(ranks) != rank:
+        raise ValueError(f"ranks must be three widths that sum to {rank}, got {list(ranks)}")
+
+
 def _check(
     query: Tensor, key: Tensor, units: Tensor, prior: Tensor | None, ranks: Sequence[int]
 ) -> None:
-    check_floating("query", query, 2)
-    check_shape("key", key, query.shape, query.dtype)
-    *batch, nodes, rank = query.shape
-    check_floating("units", units, 2)
-    check_shape("units", units, [*batch, units.shape[-2], 5])
+    check_scores(query, key, units, ranks)
     if prior is not None:
         check_floating("prior", prior)
-        check_shape("prior", prior, [nodes, nodes])
-    if len(ranks) != 3 or min(ranks) < 0 or sum(ranks) != rank:
-        raise ValueError(f"ranks must be three widths that sum to {rank}, got {list(ranks)}")
+        check_shape("prior", prior, [query.shape[-2]] * 2)
 
 
 def _shared_fields(
@@ -130,13 +140,20 @@ def _count_splits(query: Tensor, batch: int, nodes: int) -> int:
     return max(1, min(wanted // max(batch, 1), math.ceil(nodes / rows_per_tile)))
 
 
-def _add_up(parts: Tensor) -> Tensor:
+def add_up(parts: Tensor) -> Tensor:
     """The sum over axis 0, in an order that no thread count changes. It overwrites `parts`."""
     while len(parts) > 1:
         half = len(parts) // 2
         parts[:half] += parts[-half:]
         parts = parts[:-half]
     return parts[0] if len(parts) else parts.sum(0)
+
+
+def units_gradient(units: Tensor, moments: Tensor) -> Tensor:
+    """From the kernels' moments, `[splits, ..., H, 4]`, which it overwrites."""
+    moments = add_up(moments)
+    affine, output = units.split([4, 1], -1)
+    return torch.cat([moments * output, (moments * affine).sum(-1, keepdim=True)], -1)
 
 
 def _edges_backward(
@@ -166,14 +183,11 @@ def _edges_backward(
         splits=splits,
         **fields,
     )
-    moments = _add_up(moments)
-    affine, output = wide_units.split([4, 1], -1)
-    grad_units = torch.cat([moments * output, (moments * affine).sum(-1, keepdim=True)], -1)
     return (
         grad_query.to(query.dtype),
-        _add_up(grad_key).to(key.dtype, copy=splits > 1),
-        grad_units.to(units.dtype),
-        empty(0) if grad_logits is None else _add_up(grad_logits).to(prior.dtype, copy=True),
+        add_up(grad_key).to(key.dtype, copy=splits > 1),
+        units_gradient(wide_units, moments).to(units.dtype),
+        empty(0) if grad_logits is None else add_up(grad_logits).to(prior.dtype, copy=True),
     )
 
 

@@ -1,10 +1,14 @@
 """The twin of `stgraph.ops.aggregate`."""
 
+import math
+
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from stgraph.graph import Graph
 from stgraph.native import accumulation_dtype
+from stgraph.reference.pieces import in_pieces
 
 
 def aggregate(
@@ -17,25 +21,51 @@ def aggregate(
 ) -> Tensor:
     """The weighted sum or mean of each node's unmasked neighbours, itself left out."""
     dtype = accumulation_dtype(x.dtype)
-    source, target = graph.edge_index
-    weight = graph.weight[: len(source)].to(dtype)
-    keep = source != target
-    source, target, weight = source[keep], target[keep], weight[keep, None]
+    *leading, nodes, channels = x.shape
+    batch = math.prod(leading)
 
-    present = x.new_ones(x.shape[-2], 1, dtype=torch.bool) if mask is None else mask[..., None]
-    values = torch.where(present, x.to(dtype), 0)
+    def by_row(tensor: Tensor, *shape: int) -> Tensor:
+        return tensor.expand(*leading, *shape).reshape(batch, *shape)
 
-    def along(sender: Tensor, receiver: Tensor) -> Tensor:
-        def collect(sent: Tensor) -> Tensor:
-            messages = weight * sent.index_select(-2, sender)
-            return messages.new_zeros(sent.shape).index_add(-2, receiver, messages)
-
-        if not normalize:
-            return collect(values)
-        divisor = collect(present.to(dtype))
-        alone = divisor.abs() < torch.finfo(dtype).tiny
-        return torch.where(alone, 0, collect(values) / torch.where(alone, 1, divisor))
-
+    source, target = counted_edges(graph)
     ways = {"in": [(source, target)], "out": [(target, source)]}
     ways["both"] = ways["in"] + ways["out"]
-    return torch.cat([along(*way) for way in ways[direction]], dim=-1).to(x.dtype)
+    values, weight = by_row(x, nodes, channels), by_row(graph.weight.to(dtype), graph.capacity)
+    present = x.new_ones((), dtype=torch.bool) if mask is None else mask
+    present = by_row(present, nodes)[..., None]
+
+    def along(rows: slice, sender: Tensor, receiver: Tensor) -> Tensor:
+        def collect(sent: Tensor) -> Tensor:
+            messages = weight[rows, :, None] * with_spare_node(sent).index_select(1, sender)
+            return sum_by_node(messages, receiver, nodes)
+
+        total = collect(torch.where(present[rows], values[rows].to(dtype), 0))
+        if not normalize:
+            return total
+        divisor = collect(present[rows].to(dtype))
+        alone = divisor.abs() < torch.finfo(dtype).tiny
+        return torch.where(alone, 0, total / torch.where(alone, 1, divisor))
+
+    def piece(rows: slice) -> Tensor:
+        return torch.cat([along(rows, *way) for way in ways[direction]], -1).to(x.dtype)
+
+    y = torch.cat(in_pieces(piece, batch, graph.capacity * channels * dtype.itemsize, x.device))
+    return y.view(*leading, *y.shape[1:])
+
+
+def counted_edges(graph: Graph) -> Tensor:
+    """`[2, capacity]` ends of the edges. Self-loops and spare places join a spare node, N."""
+    ends = graph.padded_edge_index
+    return ends.where(ends[0] != ends[1], graph.num_nodes)
+
+
+def with_spare_node(values: Tensor) -> Tensor:
+    """`[B, N, C]` to `[B, N + 1, C]`, with zeros at the end."""
+    return F.pad(values, (0, 0, 0, 1))
+
+
+def sum_by_node(messages: Tensor, receiver: Tensor, nodes: int) -> Tensor:
+    """`[B, E, C]` to `[B, N, C]`, less what the spare node receives."""
+    totals = messages.new_zeros(len(messages), nodes + 1, messages.shape[-1])
+    # index_add would keep the messages for backward.
+    return totals.scatter_add(1, receiver[:, None].expand_as(messages), messages)[:, :nodes]

@@ -1,5 +1,9 @@
+import dataclasses
+
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from stgraph.models.tpgcn import TPGCN, TPGCNConfig, Windows
 from stgraph.native import record_kernels
@@ -11,6 +15,8 @@ CONFIGS = {
     "paper": PAPER.config,
     "single-step": recipes.paper(6, 100, True, 1).config,
     "default": DEFAULT.config,
+    "sparse": dataclasses.replace(DEFAULT.config, candidates=3),
+    "sparse paper": dataclasses.replace(PAPER.config, candidates=3),
 }
 
 
@@ -59,6 +65,32 @@ def test_training_samples_the_graph_natively():
     with record_kernels() as ran:
         assert not torch.equal(model(*windows), model(*windows))
     assert any("tadg" in kernel for kernel, _ in ran)
+
+
+def test_a_sparse_network_keeps_its_candidates_in_its_state():
+    model, windows = build(CONFIGS["sparse"])
+    sources = (torch.arange(6)[:, None] + torch.tensor([5, 2, 4])) % 6
+    logits = torch.randn(6, 3)
+    model.start_graph_from(logits, sources)
+    torch.testing.assert_close(model.edge_probabilities(windows), logits.sigmoid().expand(7, 6, 3))
+    restored, _ = build(CONFIGS["sparse"])
+    restored.load_state_dict(model.state_dict())
+    assert torch.equal(restored.eval()(*windows), model.eval()(*windows))
+
+
+def test_a_sparse_network_makes_no_tensor_of_all_pairs():
+    nodes, sizes = 1500, []
+
+    class Sizes(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            result = op(*args, **(kwargs or {}))
+            sizes.extend(t.numel() for t in tree_leaves(result) if torch.is_tensor(t))
+            return result
+
+    with Sizes(), torch.autocast("cpu", torch.bfloat16):
+        model = TPGCN(nodes, 4, 1, config=CONFIGS["sparse"])
+        model(torch.randn(1, 4, nodes, 1)).sum().backward()
+    assert max(sizes) < nodes**2 / 4
 
 
 def test_a_new_default_network_forecasts_the_last_value():

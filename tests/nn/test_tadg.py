@@ -4,6 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from stgraph.native import record_kernels
+from stgraph.nn.dpgc import DPGC
 from stgraph.nn.tadg import TADG
 from stgraph.reference.gumbel_sigmoid import uniform
 
@@ -120,6 +122,43 @@ def test_autocast_gives_nearly_the_same_graph():
     with torch.autocast("cpu", torch.bfloat16):
         graph = layer(x.bfloat16())
     torch.testing.assert_close(graph.float(), layer(x), atol=2e-3, rtol=0)
+
+
+def test_candidates_give_the_dense_graph_with_other_edges_forbidden():
+    dense, x = make()
+    sparse = TADG(NODES, WINDOW, heads=HEADS, candidates=5).double()
+    sources = torch.rand(NODES, NODES).fill_diagonal_(2).argsort(1)[:, :5]
+    sparse.load_state_dict(dense.state_dict() | {"candidates": sources})
+    prior = torch.randn(NODES, 5, dtype=torch.float64, requires_grad=True)
+    forbidding = torch.full((NODES, NODES), -math.inf).double().scatter(1, sources, prior)
+    torch.testing.assert_close(
+        sparse.probabilities(x, prior),
+        dense.probabilities(x, forbidding).gather(2, sources.expand(3, -1, -1)),
+    )
+    torch.testing.assert_close(sparse.eval()(x, prior).to_dense(), dense.eval()(x, forbidding))
+
+    convolve = DPGC(4, 2, restart=False).double()
+    state = torch.randn(3, 2, NODES, 4, dtype=torch.float64, requires_grad=True)
+    results = []
+    with record_kernels() as ran:
+        for layer, logits in ((sparse, prior), (dense, forbidding)):
+            y = convolve(state, layer(x, logits))[0]
+            inputs = [state, prior, *layer.parameters()]
+            results.append((y, torch.autograd.grad(y.square().sum(), inputs)))
+    torch.testing.assert_close(*results)
+    assert {"tadg_sparse_edges", "aggregate"} <= {kernel for kernel, _ in ran}
+
+
+def test_bad_candidates_are_named():
+    with pytest.raises(ValueError, match="candidates must be from 0 to 18"):
+        TADG(NODES, WINDOW, candidates=NODES)
+    layer = TADG(NODES, WINDOW, candidates=2)
+    with pytest.raises(ValueError, match="sources must have shape"):
+        layer.set_candidates(torch.zeros(NODES, 3, dtype=torch.int64))
+    with pytest.raises(ValueError, match="holds node 19"):
+        layer.load_state_dict(layer.state_dict() | {"candidates": torch.full((NODES, 2), NODES)})
+    with pytest.raises(ValueError, match="prior must have shape"):
+        layer(torch.zeros(1, WINDOW, NODES), torch.zeros(NODES, NODES))
 
 
 def test_bad_arguments_are_named():

@@ -166,3 +166,20 @@ print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text
 def test_memory_with_many_learned_weights():
     peak_kb = subprocess.check_output([sys.executable, "-c", MANY_LEARNED_WEIGHTS])
     assert int(peak_kb) < 2e6
+
+
+@pytest.mark.parametrize(
+    ("of_x", "of_weight"),
+    [((3,), (3,)), ((3, 2), (3, 1)), ((3, 2), (2,)), ((), (3,)), ((2,), (1, 1))],
+)
+def test_weights_per_sample_broadcast_like_a_matrix_product(of_x, of_weight, device):
+    torch.manual_seed(0)
+    x, weight = randn(*of_x, 6, 3).to(device), randn(*of_weight, 20).to(device).requires_grad_()
+    graph = random_graph(6, 20, spare=3).to(device).with_weight(weight)
+    expected = (graph.to_dense().mT * (1 - torch.eye(6, device=device))) @ x
+    y = aggregate(x, graph, normalize=False)
+    torch.testing.assert_close(y, expected)
+    gradients = [
+        torch.autograd.grad(t.square().sum(), weight, retain_graph=True) for t in (y, expected)
+    ]
+    torch.testing.assert_close(*gradients)

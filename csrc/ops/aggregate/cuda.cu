@@ -80,19 +80,38 @@ __device__ bool is_present(const AggregateArgs& args, int64_t b, int64_t node) {
   return b < args.batch && (!args.mask || args.mask[b * args.nodes + node]);
 }
 
+// Whether batch rows differ in their edges' weights: by a mask, or by having their own.
+bool varies(const AggregateArgs& args) { return args.mask || args.samples > 1; }
+
+// The weights and scales of a thread's batch rows. Those of a row past the last must not be read.
+template <class A, bool varied>
+struct RowWeights {
+  const A* weight[kRows];
+  A* scale[kRows];
+
+  __device__ RowWeights(const AggregateArgs& args, int64_t b) {
+    for (int r = 0; r < kRows; ++r) {
+      const int64_t sample = varied ? args.sample_of(b + r) : 0;
+      weight[r] = static_cast<const A*>(args.weight) + sample * args.capacity;
+      scale[r] = static_cast<A*>(args.scale) + (varied ? args.scale_row(b + r) : 0);
+    }
+  }
+};
+
 // Parallel over runs of batch rows, nodes and packs of channels.
-template <class T, int P, bool masked>
+template <class T, int P, bool varied>
 __global__ void __launch_bounds__(kThreads) forward_kernel(const AggregateArgs args) {
   using A = Acc<T>;
   for_each_cell<P>(args, [&](int64_t b, int64_t i, int64_t c) {
     const Column<T, P> x(args, args.x, args.nodes, b, c);
+    const RowWeights<A, varied> rows(args, b);
     for (int64_t side = 0; side < args.sides; ++side) {
       Channels<T, P> sum[kRows] = {};
       A divisor[kRows] = {};
       for_each_neighbour(args.senders(side), i, [&](int64_t j, int64_t edge) {
-        const A w = static_cast<const A*>(args.weight)[edge];
         x.read(j, [&](int r, const Channels<T, P>& values) {
-          if (masked && !is_present(args, b + r, j)) return;
+          if (varied && !is_present(args, b + r, j)) return;
+          const A w = rows.weight[r][edge];
           divisor[r] += w;
           sum[r].add(w, values);
         });
@@ -101,8 +120,10 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const AggregateArgs a
       for (int r = 0; r < kRows; ++r) {
         if (b + r >= args.batch) continue;
         const A s = scale_for(divisor[r], args.normalize);
-        if (c == 0 && (args.mask || b + r == 0))
-          static_cast<A*>(args.scale)[args.scale_row(b + r) + slot] = s;
+        // Of the batch rows that share a scale, the first writes it.
+        if (c == 0 &&
+            (b + r == 0 || (varied && args.scale_row(b + r - 1) != args.scale_row(b + r))))
+          rows.scale[r][slot] = s;
         sum[r].write(args.y, ((b + r) * args.nodes * args.sides + slot) * args.channels + c, s);
       }
     }
@@ -110,24 +131,20 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const AggregateArgs a
 }
 
 // Parallel as the forward kernel.
-template <class T, int P, bool masked>
+template <class T, int P, bool varied>
 __global__ void __launch_bounds__(kThreads) grad_x_kernel(const AggregateBackwardArgs args) {
   using A = Acc<T>;
   for_each_cell<P>(args, [&](int64_t b, int64_t j, int64_t c) {
     const Column<T, P> grad_y(args, args.grad_y, args.nodes * args.sides, b, c);
     Channels<T, P> sum[kRows] = {};
+    const RowWeights<A, varied> rows(args, b);
     bool present[kRows];
     for (int r = 0; r < kRows; ++r) present[r] = is_present(args, b + r, j);
     for (int64_t side = 0; side < args.sides; ++side) {
       for_each_neighbour(args.receivers(side), j, [&](int64_t i, int64_t edge) {
-        const A w = static_cast<const A*>(args.weight)[edge];
         const int64_t slot = i * args.sides + side;
-        const A* scale = static_cast<const A*>(args.scale) + slot;
         grad_y.read(slot, [&](int r, const Channels<T, P>& values) {
-          if (!masked)
-            sum[r].add(w * *scale, values);
-          else if (present[r])
-            sum[r].add(w * scale[args.scale_row(b + r)], values);
+          if (!varied || present[r]) sum[r].add(rows.weight[r][edge] * rows.scale[r][slot], values);
         });
       });
     }
@@ -145,10 +162,14 @@ __global__ void __launch_bounds__(kThreads)
   using A = Acc<T>;
   using C = Channels<T, P>;
   const int lane = threadIdx.x % kWarp;
-  const int64_t group = blockIdx.y, first = args.batch * group / args.groups;
-  const int64_t last = args.batch * (group + 1) / args.groups;
-  for (int64_t i = global_thread() / kWarp; i < args.nodes; i += grid_threads() / kWarp) {
-    const int64_t slot = i * args.sides + side;
+  for (int64_t task = global_thread() / kWarp; task < args.groups * args.nodes;
+       task += grid_threads() / kWarp) {
+    const int64_t group = task / args.nodes, i = task % args.nodes, slot = i * args.sides + side;
+    const int64_t first = args.batch * group / args.groups,
+                  last = args.batch * (group + 1) / args.groups;
+    // Without a mask, a group's rows share their scale.
+    const int64_t stride = args.mask ? args.nodes * args.sides : 0;
+    const A* scale = static_cast<const A*>(args.scale) + args.scale_row(first) + slot;
     for_each_neighbour(args.senders(side), i, [&](int64_t j, int64_t edge) {
       A total = 0;
       for (int64_t b = first + lane / width; b < last; b += kWarp / width) {
@@ -161,7 +182,7 @@ __global__ void __launch_bounds__(kThreads)
           if (args.normalize) difference.add(-1, C::read(args.y, at));
           for (int p = 0; p < P; ++p) dot += grad.values[p] * difference.values[p];
         }
-        total += dot * static_cast<const A*>(args.scale)[args.scale_row(b) + slot];
+        total += dot * scale[(b - first) * stride];
       }
       total = warp_sum(total);
       if (lane == 0) static_cast<A*>(args.grad_weight)[group * args.capacity + edge] += total;
@@ -199,16 +220,17 @@ dim3 cell_grid(const AggregateArgs& args, int pack) {
 
 template <class T, int P>
 void backward(const AggregateBackwardArgs& args, const Context& context) {
-  const auto grad_x = args.mask ? grad_x_kernel<T, P, true> : grad_x_kernel<T, P, false>;
+  const auto grad_x = varies(args) ? grad_x_kernel<T, P, true> : grad_x_kernel<T, P, false>;
   if (args.grad_x) launch(grad_x, cell_grid(args, P), kThreads, 0, context, args);
-  if (!args.grad_weight) return;
+  if (!args.grad_weight || args.batch == 0) return;
   int width = 1;
   while (width < kWarp && width * P < args.channels) width *= 2;
-  const dim3 grid(blocks_for(args.nodes, kThreads / kWarp), unsigned(args.groups));
+  const unsigned grid = blocks_for(args.groups * args.nodes, kThreads / kWarp);
   // Both sides add to the same edges, so they take turns.
   for (int side = 0; side < args.sides; ++side) {
     launch(grad_weight_kernel<T, P>, grid, kThreads, 0, context, args, side, width);
   }
+  if (args.samples > 1) return;
   launch(add_groups_kernel<Acc<T>>, blocks_for(args.capacity, kThreads), kThreads, 0, context,
          static_cast<Acc<T>*>(args.grad_weight), args.groups, args.capacity);
 }
@@ -219,8 +241,8 @@ void aggregate(const AggregateArgs& args, const Context& context) {
   dispatch_pack(args, true, [&](auto tag, auto pack) {
     constexpr int P = decltype(pack)::value;
     using T = decltype(tag);
-    launch(args.mask ? forward_kernel<T, P, true> : forward_kernel<T, P, false>, cell_grid(args, P),
-           kThreads, 0, context, args);
+    launch(varies(args) ? forward_kernel<T, P, true> : forward_kernel<T, P, false>,
+           cell_grid(args, P), kThreads, 0, context, args);
   });
 }
 

@@ -4,11 +4,10 @@
 #include <vector>
 
 #include "cpu/pages.h"
-#include "cpu/parallel.h"
 #include "ops/gumbel_sigmoid/rows.h"
 #include "ops/tadg_edges/args.h"
+#include "ops/tadg_edges/mlp.h"
 #include "ops/tadg_edges/product.h"
-#include "ops/tadg_edges/unit.h"
 
 namespace stg::STG_ISA {
 namespace {
@@ -66,7 +65,7 @@ struct Tile {
   const A *all_queries, *all_keys, *all_units, *prior;
   int64_t nodes, width, rank;
   Factors<A> factors;
-  std::vector<Unit<A>> units;
+  Mlp<A> mlp;
   Matrix<A> keys_by_factor, queries, logits, scores[kScores];
   int64_t graph = -1, first_row = 0, rows = 0;
 
@@ -80,7 +79,7 @@ struct Tile {
         width(round_up(nodes, std::max(kLanes<A>, kProductRows))),
         rank(args.rank0 + args.rank1 + args.rank2),
         factors(args.rank0, args.rank1, args.rank2),
-        units(args.hidden),
+        mlp(args.hidden),
         keys_by_factor(rank, width),
         queries(kTileRows, factors.padded[kScores]),
         logits(kTileRows, width),
@@ -95,9 +94,7 @@ struct Tile {
   void select_graph(int64_t index) {
     if (index == graph) return;
     graph = index;
-    for (size_t h = 0; h < units.size(); ++h) {
-      units[h] = Unit<A>(all_units + (graph * units.size() + h) * kUnitSize);
-    }
+    mlp.select_graph(all_units, graph);
     for (int64_t node = 0; node < nodes; node += kLanes<A>) {
       for_each_span<A>(0, rank, [&](auto span) {
         Vec<A> block[kLanes<A>];
@@ -121,36 +118,13 @@ struct Tile {
                      {keys_by_factor[factors.given[c]], width}, scores[c], padded_rows(),
                      factors.rank(c), width);
     }
-    run_mlp();
+    mlp.forward({scores[0].data, scores[1].data, scores[2].data}, logits.data,
+                padded_rows() * width);
     for (int64_t i = 0; prior && i < rows; ++i) {
       for_each_span<A>(0, nodes, [&](auto span) {
         store(logits[i] + span.at,
               load(logits[i] + span.at) + span.read(prior + (first_row + i) * nodes));
       });
-    }
-  }
-
-  // Takes the tile as one flat run of edges, several vectors at a time to hide the latency of FMA.
-  void run_mlp() {
-    constexpr int kBlock = kRegisters / 8;
-    for (int64_t at = 0; at < padded_rows() * width; at += kBlock * kLanes<A>) {
-      Vec<A> inputs[kBlock][kScores], sums[kBlock] = {};
-      load_scores(at, inputs);
-      for (const Unit<A>& unit : units) {
-        STG_UNROLL
-        for (int v = 0; v < kBlock; ++v) unit.forward(inputs[v], sums[v]);
-      }
-      STG_UNROLL
-      for (int v = 0; v < kBlock; ++v) store(logits.data + at + v * kLanes<A>, sums[v]);
-    }
-  }
-
-  template <int block>
-  STG_INLINE void load_scores(int64_t at, Vec<A> (&inputs)[block][kScores]) const {
-    STG_UNROLL
-    for (int v = 0; v < block; ++v) {
-      STG_UNROLL
-      for (int c = 0; c < kScores; ++c) inputs[v][c] = load(scores[c].data + at + v * kLanes<A>);
     }
   }
 };
@@ -159,7 +133,7 @@ struct Tile {
 template <class A>
 struct GradientTile : Tile<A> {
   using Tile<A>::factors, Tile<A>::logits, Tile<A>::nodes, Tile<A>::rows, Tile<A>::scores;
-  using Tile<A>::units, Tile<A>::width;
+  using Tile<A>::mlp, Tile<A>::width;
 
   Matrix<A> padded_keys, grad_keys, grad_queries, lane_moments;
 
@@ -181,10 +155,9 @@ struct GradientTile : Tile<A> {
     for (int64_t i = 0; i < this->padded_rows(); ++i) {
       std::fill(logits[i] + (i < rows ? nodes : 0), logits[i] + width, A(0));
     }
-    run_mlp_backward();
-    for (size_t m = 0; m < units.size() * kMoments; ++m) {
-      moments[m] += reduce_sum(load(lane_moments.data + m * kLanes<A>));
-    }
+    mlp.backward({scores[0].data, scores[1].data, scores[2].data}, logits.data, lane_moments.data,
+                 this->padded_rows() * width);
+    mlp.collect_moments(lane_moments.data, moments);
     for (int c = 0; c < kScores; ++c) {
       const int64_t at = factors.padded[c], columns = factors.padded_rank(c);
       product<false>(scores[c].scalars(), padded_keys.from_column(at), grad_queries.from_column(at),
@@ -195,51 +168,7 @@ struct GradientTile : Tile<A> {
     factors.unpad(grad_queries, rows,
                   grad_query + (this->graph * nodes + this->first_row) * this->rank);
   }
-
-  // Replaces the scores by their gradients.
-  void run_mlp_backward() {
-    constexpr int kBlock = kRegisters / 16;
-    lane_moments.clear();
-    for (int64_t at = 0; at < this->padded_rows() * width; at += kBlock * kLanes<A>) {
-      Vec<A> inputs[kBlock][kScores], grad_logits[kBlock], grad_inputs[kBlock][kScores] = {};
-      this->load_scores(at, inputs);
-      STG_UNROLL
-      for (int v = 0; v < kBlock; ++v) grad_logits[v] = load(logits.data + at + v * kLanes<A>);
-      A* stored = lane_moments.data;
-      for (const Unit<A>& unit : units) {
-        Vec<A> moments[kMoments];
-        STG_UNROLL
-        for (int m = 0; m < kMoments; ++m) moments[m] = load(stored + m * kLanes<A>);
-        STG_UNROLL
-        for (int v = 0; v < kBlock; ++v)
-          unit.backward(inputs[v], grad_logits[v], grad_inputs[v], moments);
-        STG_UNROLL
-        for (int m = 0; m < kMoments; ++m, stored += kLanes<A>) store(stored, moments[m]);
-      }
-      STG_UNROLL
-      for (int v = 0; v < kBlock; ++v) {
-        STG_UNROLL
-        for (int c = 0; c < kScores; ++c)
-          store(scores[c].data + at + v * kLanes<A>, grad_inputs[v][c]);
-      }
-    }
-  }
 };
-
-// Runs body(workspace, task) for tasks of `edges` edges each. Workspaces are allocated here, since
-// the parallel region must not throw.
-template <class Workspace, class Args, class Body>
-void for_each_task(const Args& args, Context context, int64_t tasks, int64_t edges,
-                   const Body& body) {
-  const int64_t grain = ceil_div(int64_t{4096}, std::max<int64_t>(edges, 1));
-  context.threads = std::min<int64_t>(context.threads, ceil_div(tasks, grain));
-  std::vector<Workspace> workspaces;
-  workspaces.reserve(context.threads);
-  for (int thread = 0; thread < context.threads; ++thread) workspaces.emplace_back(args);
-  parallel_for(context, tasks, grain, [&](int64_t begin, int64_t end, int thread) {
-    for (int64_t task = begin; task < end; ++task) body(workspaces[thread], task);
-  });
-}
 
 }  // namespace
 

@@ -32,6 +32,23 @@ def draw_arguments(draw):
     )
 
 
+def per_sample(arguments, axes):
+    """Gives the graph weights that differ along those leading axes of x where `axes` is true."""
+    graph, batch = arguments["graph"], arguments["x"].shape[:-2]
+    shape = [size if own else 1 for size, own in zip(batch, axes, strict=True)]
+    weight = torch.rand(*shape, graph.num_edges, dtype=torch.float64) + 0.25
+    return arguments | {"graph": graph.with_weight(weight)}
+
+
+def draw_per_sample(draw):
+    drawn = draw_arguments(draw)
+    if draw(st.integers(0, 3)) == 3:  # enough rows for the CPU's kernel for few channels
+        drawn = arguments(drawn["graph"], (3, 21), 2, masked=drawn["mask"] is not None)
+    return per_sample(
+        drawn, [draw(st.integers(0, 2)) < 2 - axis % 2 for axis in range(drawn["x"].dim() - 2)]
+    )
+
+
 def huge(device):
     x = torch.empty(2**24 + 1, 2, 64, dtype=torch.bfloat16, device=device)
     x[-2:] = torch.randn(2, 2, 64)
@@ -75,5 +92,16 @@ CONTRACTS = [
         large=lambda: arguments(random_graph(300, 2000, hub=True), (150,), 1),
         many_rows=lambda: arguments(random_graph(3, 6), (66_000,), 1),
         invalid=INVALID[:3],
+    ),
+    Contract(
+        name="aggregate_per_sample",
+        op=aggregate,
+        draw=draw_per_sample,
+        example=lambda: per_sample(
+            arguments(random_graph(6, 20, spare=2), (2, 3), 20, masked=False), (True, False)
+        ),
+        large=lambda: per_sample(arguments(random_graph(300, 2000, hub=True), (9,), 96), (True,)),
+        many_rows=lambda: per_sample(arguments(random_graph(2, 4), (66_000,), 1), (True,)),
+        invalid=[({"x": torch.zeros(3, 3, 6, 3)}, ValueError, "must broadcast with those of x")],
     ),
 ]
