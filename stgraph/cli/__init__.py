@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import stgraph
-from stgraph.cli import demo, describe, evaluate, jobs
+from stgraph.cli import demo, describe, evaluate, jobs, krige
 from stgraph.cli.flags import flat
 from stgraph.cli.messages import INTERRUPTED, as_flags, warn
 from stgraph.errors import InputError, options_as_flags
@@ -26,7 +26,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 _command: Any
-for _command in (jobs.krige, jobs.forecast, jobs.coldstart, jobs.impute, describe.check):
+for _command in (krige.krige, jobs.forecast, jobs.coldstart, jobs.impute, describe.check):
     app.command()(flat(_command))
 app.command()(describe.info)
 _evaluate = typer.Typer(help="Score a job on held-out readings, beside the classical methods.")

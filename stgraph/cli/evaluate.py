@@ -11,12 +11,11 @@ import stgraph as sg
 from stgraph.cli import options as o
 from stgraph.cli.flags import panel, split
 from stgraph.cli.messages import leads
-from stgraph.cli.options import Number, Texts, output
+from stgraph.cli.options import Count, File, Number, Text, Texts, output
 from stgraph.cli.reading import Files, Layout
 from stgraph.errors import InputError
 
 _held = panel("Held-out data")
-Test = A[Number, _held("SHARE", "The last share of the rows, which is scored (0.2).")]
 
 
 @dataclass
@@ -24,6 +23,10 @@ class Scoring:
     json: A[bool, output(None, "Print the scores as JSON.", "--json")] = False
     level: A[Number, output("PERCENT", "Of the intervals whose coverage is measured (90).")] = None
     report: o.Report = None
+    out: A[File, output("FILE", "Every scored cell, with each method's estimate.")] = None
+    test: A[Text, _held("SHARE|TIME", "The last share of the rows (0.2), or their start.")] = None
+    folds: A[Count, _held("N", "Fit again before each of so many parts of them.")] = None
+    split_seed: A[Count, _held("N", "Of what is hidden at random (default 0).")] = None
 
 
 def _run(
@@ -36,10 +39,15 @@ def _run(
 ) -> None:
     from stgraph.cli.job import Job
 
-    outputs = {"report": scoring.report}
-    job = Job(files, layout, settings, fitting, outputs, level=scoring.level, evaluates=True)
-    options = {name: value for name, value in protocol(job.data).items() if value not in (None, [])}
-    evaluation = job.evaluate(**options)
+    outputs, results = {"out": scoring.out, "report": scoring.report}, o.Results(scoring.level)
+    job = Job(files, layout, settings, fitting, outputs, results=results, evaluates=True)
+    test: Any = scoring.test
+    if test is not None and re.fullmatch(r"-?\d{0,3}\.\d+|-?\d{1,3}", test):
+        test = float(test)
+    options = {"test": test, "folds": scoring.folds, "split_seed": scoring.split_seed}
+    options |= protocol(job.data)
+    evaluation = job.evaluate(**{name: x for name, x in options.items() if x not in (None, [])})
+    job.write(scoring.out, lambda: evaluation.predictions)
     if leads() and scoring.json:
         print(json.dumps(evaluation.to_dict(), indent=2))
     elif leads():
@@ -56,7 +64,6 @@ def krige(
     files: Files,
     *,
     hidden: A[Texts, _held("A,B", "The sensors to hide, or their share.", callback=split)] = None,
-    test: Test = None,
     scoring: Scoring,
     settings: o.Kriging,
     fitting: o.Fitting,
@@ -67,7 +74,7 @@ def krige(
     def protocol(data: "sg.SensorData") -> dict[str, Any]:
         typed = ",".join(hidden or ())
         is_share = re.fullmatch(r"\d*\.\d+", typed) and typed not in data.ids
-        return {"hidden": float(typed) if is_share else hidden, "test": test}
+        return {"hidden": float(typed) if is_share else hidden}
 
     _run(files, scoring, settings, fitting, layout, protocol)
 
@@ -75,14 +82,13 @@ def krige(
 def forecast(
     files: Files,
     *,
-    test: Test = None,
     scoring: Scoring,
     settings: o.Forecasting,
     fitting: o.Fitting,
     layout: Layout,
 ) -> None:
     """Forecast from each step of the last part of the readings."""
-    _run(files, scoring, settings, fitting, layout, lambda _: {"test": test})
+    _run(files, scoring, settings, fitting, layout, lambda _: {})
 
 
 def coldstart(
@@ -90,7 +96,6 @@ def coldstart(
     *,
     new: A[Texts, _held("A,B", "The series that play the new ones.", callback=split)] = None,
     history: A[Texts, _held("0,1,3", "How many readings they show.", callback=split)] = None,
-    test: Test = None,
     scoring: Scoring,
     settings: o.ColdStarting,
     fitting: o.Fitting,
@@ -100,7 +105,7 @@ def coldstart(
     for length in history or ():
         if not length.isdecimal():
             raise InputError(f"--history takes whole numbers such as 0,1,3, not {length!r}")
-    options = {"new": new, "history": [int(length) for length in history or ()], "test": test}
+    options = {"new": new, "history": [int(length) for length in history or ()]}
     _run(files, scoring, settings, fitting, layout, lambda _: options)
 
 
@@ -108,11 +113,10 @@ def impute(
     files: Files,
     *,
     new: A[Texts, _held("A,B", "Series that show only a few points.", callback=split)] = None,
-    test: Test = None,
     scoring: Scoring,
     settings: o.Imputing,
     fitting: o.Fitting,
     layout: Layout,
 ) -> None:
     """Hide some readings, and fill them in."""
-    _run(files, scoring, settings, fitting, layout, lambda _: {"new": new, "test": test})
+    _run(files, scoring, settings, fitting, layout, lambda _: {"new": new})

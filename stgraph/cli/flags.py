@@ -9,6 +9,8 @@ from typing import Any
 
 import typer
 
+from stgraph.errors import bad_option
+
 KEYWORDS: set[str] = set()
 """The Python name of every flag."""
 
@@ -36,6 +38,24 @@ def split(given: list[str] | None) -> list[str] | None:
     if not items:
         raise typer.BadParameter("it is empty")
     return items
+
+
+def numbers(given: list[str] | None) -> list[float | None] | None:
+    """As `split`, for numbers. An empty place, or "none", stands for no number."""
+    items = [item.strip().lower() for text in given or () for item in text.split(",")]
+    try:
+        return [None if item in ("", "none") else float(item) for item in items] or None
+    except ValueError as error:
+        raise typer.BadParameter(
+            f"{','.join(items)!r} is not numbers with commas between"
+        ) from error
+
+
+def needs(partner: str, present: object, **flags: object) -> None:
+    """Refuse flags that would be ignored without `partner`."""
+    for name, value in flags.items():
+        if value is not None and not present:
+            raise bad_option(name, f"needs {partner}")
 
 
 def given(group: Any) -> dict[str, Any]:

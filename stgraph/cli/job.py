@@ -1,7 +1,8 @@
 """The course of every job: check, read, fit or load, write, report."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,13 @@ import typer
 import stgraph as sg
 from stgraph.cli.flags import flag, given
 from stgraph.cli.messages import INTERRUPTED, leads, say, warn
-from stgraph.cli.options import Fitting, Settings
+from stgraph.cli.options import Fitting, Results, Settings
 from stgraph.cli.paths import Output, check_outputs
 from stgraph.cli.reading import Files, Layout, reader_options
+from stgraph.core.outputs import Outputs
 from stgraph.errors import InputError
 from stgraph.io import input_paths, summarize
 from stgraph.io.write import TABLE_SUFFIXES
-from stgraph.tasks.intervals import check_level
 from stgraph.training.run import pick_device
 
 _SUFFIXES = {"report": (".html", ".htm"), "save": (), "checkpoint": ()}
@@ -27,6 +28,7 @@ class Job:
     """One command. Making it checks all that needs no training, and reads the data.
 
     Args:
+        results: What `--out` is to hold; `asked` has the same as keywords of `predict`.
         outputs: The files to write, by keyword; None where the flag was not given.
         formats: The suffixes that `--out` may have.
         inputs: Sources that the command reads besides `files`.
@@ -41,13 +43,15 @@ class Job:
         fitting: Fitting,
         outputs: Mapping[str, Path | None],
         *,
-        level: float | None,
+        results: Results,
         formats: tuple[str, ...] = TABLE_SUFFIXES,
         inputs: Sequence[str | None] = (),
         evaluates: bool = False,
     ) -> None:
-        check_level(level)
-        self._level: dict[str, Any] = {} if level is None else {"level": level}
+        self.asked = given(results)
+        self._outputs = Outputs(**self.asked)
+        self._level: dict[str, Any] = {} if results.level is None else {"level": results.level}
+        self._failures: list[InputError] = []
         self._fitting, self._report = fitting, outputs.get("report")
         self._fits = evaluates or fitting.model is None
         self._names = [Path(name).name for name in files.readings]
@@ -60,7 +64,7 @@ class Job:
         suffixes = {**_SUFFIXES, "out": formats}
         check_outputs(
             [Output(flag(n), path, suffixes.get(n, TABLE_SUFFIXES)) for n, path in paths.items()],
-            input_paths([*files.readings, files.sensors, files.edges, fitting.model, *inputs]),
+            input_paths([*files.sources(), fitting.model, *inputs]),
         )
         self.data = sg.read(**reader_options(files, layout))
         self.model = self._load(settings) if fitting.model else self._build(settings)
@@ -111,10 +115,23 @@ class Job:
             advice = "there is none" if self._fitting.resume else "--resume would go on from it"
             warn(f"starting afresh, and not from {self._checkpoint}: {advice}")
 
+    def check_results(self, ids: Iterable[str], table: pd.DataFrame | None) -> None:
+        """Refuse `--per` and `--by` before the fit, for a result on `ids` with this `table`."""
+        self._outputs.check(self.data.times[-1:], self.data.freq, list(ids), table)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Around the making of one file. If that fails, the others are still written."""
+        try:
+            yield
+        except InputError as error:
+            self._failures.append(error)
+
     def _save(self) -> None:
         if self._fitting.save:
-            self.model.save(self._fitting.save)
-            say(f"Saved the model to {self._fitting.save}")
+            with self.writing():
+                self.model.save(self._fitting.save)
+                say(f"Saved the model to {self._fitting.save}")
 
     def fit(self, expected: Iterable[str] = ()) -> None:
         """Fit and save the model, unless it was loaded. `expected` ids need have no readings."""
@@ -133,15 +150,19 @@ class Job:
         self._save()
         return evaluation
 
-    def write(self, tables: Mapping[Path, pd.DataFrame], **options: Any) -> None:
-        """Write tables that are all computed, so that a failure to compute leaves none of them."""
-        if not leads():
-            return
-        for path, table in tables.items():
-            sg.write(table, path, **options)
-            counts = table["flag"].value_counts().items() if "flag" in table else ()
-            flagged = "".join(f", {count:,} flagged {word}" for word, count in counts if word)
-            say(f"Wrote {path}: {len(table):,} rows{flagged}")
+    def write(
+        self, path: Path | None, make: Callable[[], pd.DataFrame], **options: Any
+    ) -> pd.DataFrame | None:
+        """Write the table that `make` gives, if there is a `path`, and return it."""
+        table = None
+        if path and leads():
+            with self.writing():
+                table = make()
+                sg.write(table, path, **options)
+                counts = table["flag"].value_counts().items() if "flag" in table else ()
+                flagged = "".join(f", {count:,} flagged {word}" for word, count in counts if word)
+                say(f"Wrote {path}: {len(table):,} rows{flagged}")
+        return table
 
     def finish(self, evaluation: "sg.Evaluation | None" = None, **contents: Any) -> None:
         """Write the report, with these keywords of `write_report`, and set the exit status."""
@@ -155,8 +176,11 @@ class Job:
             more = f" and {len(self._names) - 1} more" if len(self._names) > 1 else ""
             contents.update(self._level, evaluation=evaluation, source=self._names[0] + more)
             if leads():
-                sg.write_report(self._report, self.model, self.data, **contents)
-            say(f"Wrote {self._report}")
+                with self.writing():
+                    sg.write_report(self._report, self.model, self.data, **contents)
+                    say(f"Wrote {self._report}")
+        if self._failures:
+            raise InputError("; ".join(map(str, self._failures)), self._failures[0].option)
         if interrupted:
             if self._checkpoint and self._checkpoint.exists():
                 say("To finish the training, run the same command with --resume.")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated as A
 from typing import Any, ClassVar
 
-from stgraph.cli.flags import panel, split
+from stgraph.cli.flags import numbers, panel, split
 
 Text = str | None
 Texts = list[str] | None
@@ -31,8 +31,22 @@ class Fitting:
     device: A[str, training("NAME", "auto (default), cpu, cuda or cuda:N.")] = "auto"
 
 
+@dataclass
+class Results:
+    """What the result holds: the keywords of every job's `predict`."""
+
+    level: A[Number, output("PERCENT", "Add prediction intervals, such as 90.")] = None
+    point: A[Text, output("WHICH", "The estimate: mean (default) or median.")] = None
+    quantiles: A[Texts, output("0.1,0.9", "Add these quantiles.", callback=numbers)] = None
+    above: A[
+        Number, output("VALUE", "Add the chance of a higher value; with --per, the expected steps.")
+    ] = None
+    per: A[Text, output("PERIOD", "One row per D, W, MS, YS, so many steps, or all.")] = None
+    by: A[Text, output("COLUMN", "One row per value of this column, or for all.")] = None
+    stat: A[Text, output("WHICH", "With --per or --by: mean (default) or sum.")] = None
+
+
 Out = A[File, output("FILE", "The result: .csv, .csv.gz or .parquet.")]
-Level = A[Number, output("PERCENT", "Add prediction intervals, such as 90.")]
 Report = A[File, output("FILE", "One .html page with figures and held-out scores.")]
 ReferencesOut = A[File, output("FILE", "The series borrowed from, with scores and dates.")]
 
@@ -45,8 +59,7 @@ def _part(name: str, help: str) -> Any:
     return setting(None, help, f"--{name}/--no-{name}")
 
 
-_steps = training("N", "Training steps, in place of the method's own number.")
-_seed = training("N", "Of all random draws (default 0).")
+_holidays = setting("COUNTRY", "Use its public holidays, such as DE or DE-BY.")
 _horizon = setting("STEPS", "How far ahead to forecast.")
 _window = setting("STEPS", "How many steps the network reads at once.")
 _top_k = setting("N", "How many series to borrow from.")
@@ -67,7 +80,22 @@ _BORROWING = "retime-paper, known-mean, reference-mean, shifted-mean"
 
 
 @dataclass
-class Kriging:
+class Settings:
+    """The options of an estimator that say what it learns."""
+
+    estimator: ClassVar[str]
+
+    known: A[Texts, setting("NAMES", "Inputs known ahead, such as price.", callback=split)] = None
+    limits: A[
+        Texts, setting("LOW,HIGH", "Of a reading, such as 0,100 or 0,none.", callback=numbers)
+    ] = None
+    faults: A[Text, setting("WHAT", "Faulty readings: warn (default), drop or keep.")] = None
+    steps: A[Count, training("N", "Training steps, in place of the method's own number.")] = None
+    seed: A[Count, training("N", "Of the model's random draws (default 0).")] = None
+
+
+@dataclass
+class Kriging(Settings):
     estimator: ClassVar[str] = "Kriger"
 
     method: A[Text, _method(_KRIGING)] = None
@@ -81,12 +109,10 @@ class Kriging:
     early_stopping: A[Switch, _part("early-stopping", "kits-paper: keep the best step.")] = None
     batch_size: A[Count, training("N", "Windows per step.")] = None
     learning_rate: A[Number, training("RATE", "Of Adam, at its peak.")] = None
-    steps: A[Count, _steps] = None
-    seed: A[Count, _seed] = None
 
 
 @dataclass
-class Forecasting:
+class Forecasting(Settings):
     estimator: ClassVar[str] = "Forecaster"
 
     horizon: A[Count, _horizon] = None
@@ -94,14 +120,13 @@ class Forecasting:
     window: A[Count, _window] = None
     single_step: A[Switch, setting(None, "Forecast only the last step.", "--single-step")] = None
     covariates: A[Texts, setting("NAMES", "Input channels (default: all).", callback=split)] = None
+    holidays: A[Text, _holidays] = None
     without: A[Texts, _without] = None
     validation: A[Number, training("SHARE", "Of the rows, to validate on (0.125).")] = None
-    steps: A[Count, _steps] = None
-    seed: A[Count, _seed] = None
 
 
 @dataclass
-class ColdStarting:
+class ColdStarting(Settings):
     estimator: ClassVar[str] = "ColdStart"
 
     horizon: A[Count, _horizon] = None
@@ -111,13 +136,12 @@ class ColdStarting:
     top_k: A[Count, _top_k] = None
     restart: A[float | None, _restart] = None
     attributes: A[Texts, _attributes] = None
+    holidays: A[Text, _holidays] = None
     ablation: A[Text, _ablation] = None
-    steps: A[Count, _steps] = None
-    seed: A[Count, _seed] = None
 
 
 @dataclass
-class Imputing:
+class Imputing(Settings):
     estimator: ClassVar[str] = "Imputer"
 
     method: A[Text, _method(f"{_BORROWING}, linear, regression")] = None
@@ -125,9 +149,5 @@ class Imputing:
     top_k: A[Count, _top_k] = None
     restart: A[float | None, _restart] = None
     attributes: A[Texts, _attributes] = None
+    holidays: A[Text, _holidays] = None
     ablation: A[Text, _ablation] = None
-    steps: A[Count, _steps] = None
-    seed: A[Count, _seed] = None
-
-
-Settings = Kriging | Forecasting | ColdStarting | Imputing

@@ -2,7 +2,6 @@ import dataclasses
 import inspect
 import subprocess
 import sys
-import typing
 
 import pytest
 
@@ -41,7 +40,7 @@ def test_every_reader_keyword_is_a_flag():
     assert flags == set(inspect.signature(sg.read).parameters)
 
 
-@pytest.mark.parametrize("group", typing.get_args(options.Settings))
+@pytest.mark.parametrize("group", options.Settings.__subclasses__())
 def test_every_estimator_option_is_a_flag_and_every_method_is_listed(group):
     estimator = getattr(sg, group.estimator)
     flags = {f.name for each in (group, options.Fitting) for f in dataclasses.fields(each)}
