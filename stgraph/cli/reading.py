@@ -24,7 +24,7 @@ class Files:
 
     readings: A[list[str], _READINGS]
     sensors: A[Text, data("FILE", "Ids with lat,lon or x,y, and any attributes.")] = None
-    edges: A[Text, data("FILE", "A graph: source, target and a weight or a distance.")] = None
+    edges: A[Text, data("FILE", "source, target and a weight or distance; or a matrix.")] = None
     inputs: A[Texts, data("FILE", "Prices, holidays or weather, by time. Repeatable.")] = None
     missing: A[Texts, data("VALUE", "Stands for no reading, such as 0 or -999. Repeatable.")] = None
 
@@ -52,6 +52,9 @@ class Layout:
     start: A[Text, layout("TIME", "With --freq, the date of undated readings' first step.")] = None
     decimal: A[Text, layout("MARK", "'.' or ',', where numbers could be read either way.")] = None
     encoding: A[Text, layout("NAME", "Of text files (default utf-8).")] = None
+    separator: A[Text, layout("MARK", "Between cells: one character, 'tab' or 'space'.")] = None
+    skip_rows: A[int | None, layout("COUNT", "Lines before the header.")] = None
+    column_names: A[Texts, layout("NAMES", "For a file with no header.", callback=split)] = None
     edge_weight: A[Text, layout("NAME", "The edges' column of weights.")] = None
     edge_distance: A[Text, layout("NAME", "The edges' column of distances.")] = None
     undirected: A[Switch, layout(None, "Each edge also runs backward.", "--undirected")] = None

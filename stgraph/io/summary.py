@@ -9,10 +9,12 @@ import pandas as pd
 
 from stgraph.data.geometry import coordinate_columns
 from stgraph.data.sensor_data import SensorData
+from stgraph.errors import option
 from stgraph.io.readers.names import loose_id
-from stgraph.io.readers.options import listing, option
+from stgraph.io.readers.options import listing
 
 _SENTINELS = (-99999, -9999, -999.9, -999, -99.9, -99, -1, 0, 99.9, 999, 999.9, 9999, 9999.9, 99999)
+_MOST_FALSE_ZEROS = 0.3
 _SAMPLE = 1_000_000
 
 
@@ -79,13 +81,18 @@ def _facts(data: SensorData, per_sensor: pd.DataFrame) -> dict[str, str]:
     return facts
 
 
-def _sentinel_warnings(values: np.ndarray, channel: str) -> Iterator[str]:
-    """A usual stand-in is suspect where it lies apart from the readings."""
-    values = values[~np.isnan(values)].astype(np.float32)
-    for sentinel in _SENTINELS:
+def _sentinel_warnings(values: np.ndarray, channel: str, is_target: bool) -> Iterator[str]:
+    """A usual stand-in, or an extreme that repeats, is suspect if it lies apart from the rest."""
+    values = values[~np.isnan(values)]
+    ends = [float(end) for end in (values.min(), values.max())] if len(values) else []
+    ends = [end for end in ends if abs(end) >= 9 and np.count_nonzero(values == end) > 2]
+    values = values.astype(np.float32)
+    for sentinel in dict.fromkeys([*_SENTINELS, *(int(end) for end in ends if not end % 1)]):
         hits = values == np.float32(sentinel)
         count = np.count_nonzero(hits)
-        if count in (0, len(values)):
+        # Zeros that are this common are dry days, or days without a sale or a promotion.
+        common = sentinel == 0 and (count > _MOST_FALSE_ZEROS * len(values) or not is_target)
+        if count in (0, len(values)) or common:
             continue
         rest = values[~hits][:: len(values) // _SAMPLE + 1]
         low, high = np.quantile(rest, [0.05, 0.95])
@@ -94,9 +101,9 @@ def _sentinel_warnings(values: np.ndarray, channel: str) -> Iterator[str]:
         # 0 and -1 lie close to most data, and a few of them are ordinary readings.
         margin, fewest = (0.25, 5) if abs(sentinel) <= 1 else (1, 1)
         apart = count >= fewest and gap > margin * (high - low) > 0
-        if (apart and nearby < count) or (sentinel == -1 and rest.min() >= 0):
+        if (apart and nearby < count) or sentinel < 5 * min(rest.min(), 0):
             yield (
-                f"{sentinel:g} occurs {count:,} times in {channel!r}, apart from the other "
+                f"{sentinel} occurs {count:,} times in {channel!r}, apart from the other "
                 f"readings; if it means no reading, give {option('missing', sentinel)}"
             )
 
@@ -121,13 +128,15 @@ def _reading_warnings(
         "no readings": established & (count == 0),
         "one constant value": established & (count > 1) & (spread == 0),
         "over 80% missing": established & (count > 0) & (per_sensor["missing"] > 0.8),
-        "ids that differ only in case, spaces or zeros": [twins[loose_id(i)] > 1 for i in data.ids],
+        "ids that differ only in case, spaces, zeros or a stray mark": [
+            twins[loose_id(i)] > 1 for i in data.ids
+        ],
     }
     for label, chosen in suspects.items():
         if any(chosen):
             yield f"sensors with {label}: {listing(per_sensor.index[chosen])}"
     for number, channel in enumerate(data.channels):
-        yield from _sentinel_warnings(data.values[..., number], channel)
+        yield from _sentinel_warnings(data.values[..., number], channel, number == 0)
     if _lacks_zeros(data.values[..., 0]):
         yield f"the counts have gaps and no zeros; if a gap means none, give {option('fill', 0)}"
     filled = np.flatnonzero(~np.isnan(data.values[..., 0]).all(axis=1))

@@ -235,7 +235,8 @@ def test_damaged_files(file, refused, suffix):
 
 def test_what_is_not_a_table(tmp_path, refused):
     refused(tmp_path / "absent.csv", "absent.csv", "no such file")
-    refused(np.zeros((2, 2)), "ndarray")
+    refused({1, 2}, "builtins.set")
+    refused(np.zeros((2, 2, 2, 2)), "[2, 2, 2, 2]")
     refused([], "no readings")
 
 
@@ -282,7 +283,8 @@ def test_a_sensor_that_is_named_like_an_id_column(file, refused):
 
 def test_a_clash_names_the_column_that_tells_rows_apart(file, refused):
     path = file("step,store,item,sales / 0,1,7,3 / 0,2,7,4 / 1,1,7,5 / 1,2,7,6")
-    refused(path, "id_column=['item', 'store']")
+    refused(path, "value_column='sales'")
+    refused(path, "id_column=['item', 'store']", value_column="sales")
 
 
 def test_binning_does_not_merge_unnamed_sensors(file, refused):
@@ -315,3 +317,49 @@ def test_times_that_drift_in_a_workbook(tmp_path):
     drifted = WIDE.set_axis(TIMES - pd.to_timedelta([0, 5, 10], "ms"))
     drifted.to_excel(tmp_path / "a.xlsx")
     assert_is_example(read(tmp_path / "a.xlsx"))
+
+
+def test_polars_and_numpy(tmp_path):
+    np.save(tmp_path / "a.npy", WIDE)
+    masked = np.ma.masked_equal(WIDE.fillna(-1).to_numpy(int), -1)
+    for source in (WIDE.to_numpy(), masked, WIDE.to_numpy()[..., None], tmp_path / "a.npy"):
+        data = read(source, start="2024-01-01", freq="1h")
+        assert (data.ids, list(data.times)) == (("0", "1"), list(TIMES))
+        assert_array_equal(data.values[..., 0], WIDE)
+    polars = pytest.importorskip("polars")
+    for frame in (WIDE.reset_index(), LONG):
+        assert_is_example(read(polars.from_pandas(frame)))
+        assert_is_example(read(polars.from_pandas(frame).lazy()))
+
+
+def test_partition_folders_are_columns(tmp_path):
+    LONG.to_parquet(tmp_path / "run=1", partition_cols=["sensor"])
+    assert_is_example(read(tmp_path / "run=1"))
+
+
+def test_formulas_without_a_value(tmp_path, refused):
+    openpyxl = pytest.importorskip("openpyxl")
+    book = openpyxl.Workbook()
+    for row in (["step", "A", "B"], [0, 1, 2], [1, 3, "=B3*2"]):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    refused(tmp_path / "a.xlsx", "formula in C3")
+
+
+def test_hdf5_dates_in_a_column_and_periods(tmp_path, refused):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(path := tmp_path / "a.h5", "w") as store:
+        store["df/axis0"], store["df/axis1"] = np.array([b"when", b"007", b"B"]), np.arange(3)
+        store["df/block0_items"], store["df/block1_items"] = (
+            np.array([b"when"]),
+            np.array([b"007", b"B"]),
+        )
+        store["df/block0_values"], store["df/block1_values"] = (
+            TIMES.as_unit("s").asi8[:, None],
+            WIDE,
+        )
+        store["df/block0_values"].attrs["value_type"] = np.bytes_("datetime64[s]")
+    assert_is_example(read(path))
+    with h5py.File(path, "a") as store:
+        store["df/axis1"].attrs["index_class"] = np.bytes_("period")
+    refused(path, "index", "periods")

@@ -1,8 +1,11 @@
 """Sensors, places and edges, and the summary of what was read."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 
 from stgraph import read, read_places
 from stgraph.data.geometry import coordinates
@@ -98,7 +101,7 @@ def test_edge_weights(file, refused):
     assert read_edges(path, edge_weight="flow", undirected=True)["weight"].tolist() == [3, 3, 1, 1]
     assert read_edges(file("source,target / A,B"))["weight"].tolist() == [1]
     refused(file("source,target,weight / A,B,-1"), "row 2", "zero or more", reader=read_edges)
-    refused(file(",A,B / A,0,1 / B,1,0"), "source,target", reader=read_edges)
+    refused(file("a,b / A,B / B,C / C,D"), "source,target", reader=read_edges)
     refused(READINGS, "no edge touches", edges=file("source,target / 0,1"))
 
 
@@ -165,3 +168,90 @@ def test_days_without_a_sale(refused):
 def test_empty_last_rows_are_suspect():
     frame = pd.DataFrame({"A": [*np.linspace(1, 2, 99), np.nan]}).rename_axis("step")
     assert "after 98 are empty" in str(summarize(read(frame)))
+
+
+MATRIX = np.array([[0, 0.5, 0, 0], [0, 0, 0.25, 0], [0, 0, 0, 0], [1, 0, 0, 0]])
+
+
+def pairs(edges):
+    return {(source, target): weight for source, target, weight in edges.to_numpy()}
+
+
+@pytest.mark.parametrize("form", ["array", "sparse", "frame", "bare", "header", "labels", "spaces"])
+def test_an_adjacency_matrix(file, form):
+    frame = pd.DataFrame(MATRIX, READINGS.columns, READINGS.columns)
+    matrix = {
+        "array": MATRIX,
+        "sparse": csr_array(MATRIX),
+        "frame": frame.iloc[::-1],
+        "bare": frame.to_csv(header=False, index=False),
+        "header": frame.to_csv(index=False),
+        "labels": frame.to_csv(),
+        "spaces": frame.to_csv(header=False, index=False, sep=" "),
+    }[form]
+    edges = read(READINGS, edges=file(matrix) if isinstance(matrix, str) else matrix).edges
+    assert pairs(edges) == {("B", "A"): 0.5, ("A", "C"): 0.25, ("D", "B"): 1}
+
+
+def test_a_matrix_in_doubt(file, refused):
+    assert pairs(read_edges(file("0,1 / 0,0"))) == {("0", "1"): 1}
+    refused(READINGS, "3 rows for 4 sensors", edges=np.eye(3))
+    refused(READINGS, "differ in order", edges=MATRIX, sensors=file(SENSORS + "D,34,-118"))
+    distances = file(",A,B,C / A,0,3,9 / B,3,0,7 / C,9,7,0")
+    refused(distances, "edge_distance='matrix'", reader=read_edges)
+    weights = pairs(read_edges(distances, edge_distance="matrix"))
+    assert weights["A", "B"] > weights["B", "C"] > weights["A", "C"]
+
+
+def test_geojson_points(file, refused):
+    def feature(name, point, kind="Point"):
+        geometry = point and {"type": kind, "coordinates": point}
+        return {"type": "Feature", "id": name, "properties": {"height": 5}, "geometry": geometry}
+
+    points = {
+        "type": "FeatureCollection",
+        "features": [feature("07", [2, 48, 9]), feature(8, None)],
+    }
+    for source in (points, file(json.dumps(points), "sites.geojson")):
+        places = read_places(source)
+        assert list(places.index) == ["07", "8"]
+        assert places.loc["07"].to_dict() == {"lat": 48, "lon": 2, "height": 5}
+    planar = points | {"crs": {"type": "name", "properties": {"name": "EPSG:2154"}}}
+    assert read_places(planar).loc["07", ["x", "y"]].tolist() == [2, 48]
+    refused(feature("a", [[0, 0], [1, 1]], "LineString"), "feature 1", reader=read_places)
+    refused(file("[1, 2]", "a.json"), "not GeoJSON", reader=read_places)
+
+
+def test_places_with_blank_names_and_a_total(file):
+    places = read_places(file("WMO,Station name,lat,lon / 01,Hill,1,2 / 02,,1,3 / Total,,2,5"))
+    assert list(places.index) == ["01", "02"]
+
+
+@pytest.mark.parametrize("header", ["sensor,lat,lon,zinc", "depth,x,y,value", "id,x,y,value"])
+def test_a_survey_is_one_step(file, header):
+    path = file(f"{header} / 7,50,4,1.5 / 8,50.1,4.2,2.5 / 9,50.2,4.1,3.5")
+    assert read(path).values.tolist() == [[[1.5], [2.5], [3.5]]]
+    if header.startswith("sensor"):
+        assert read(path, time_column="row").values.shape == (1, 3, 1)
+
+
+def test_rows_are_counted_within_each_sensor(file):
+    data = read(file("sensor,value / A,1 / A,2 / B,3 / B,4"), time_column="row")
+    assert data.values[..., 0].tolist() == [[1, 3], [2, 4]]
+
+
+def test_stand_ins_among_sensors_of_other_scales():
+    frame = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (50, 3)) * [2, 30, 900])
+    frame.iloc[[3, 9, 20]] = -300
+    assert "missing=-300" in str(summarize(read(frame)))
+
+
+def test_dry_hours_are_not_suspect():
+    random = np.random.default_rng(0)
+    rain = random.uniform(2, 6, 300) * (random.random(300) < 0.15)
+    assert summarize(read(rain)).warnings == ()
+
+
+def test_an_id_with_a_stray_mark(file):
+    path = file("step,site,value / 0,Quay.,1 / 1,Quay,2 / 2,Quay,3")
+    assert "stray mark: 'Quay.', 'Quay'" in str(summarize(read(path)))

@@ -42,6 +42,15 @@ SAME_AS_CLEAN = {
     "total": CLEAN + "Total,6.5,2002.25",
     "header again": CLEAN.replace("2024-01-15", "time,A,B / 2024-01-15"),
     "calendar column": CLEAN.replace("time", "Year,time").replace("2024-", "2024,2024-"),
+    "aligned by spaces": "time         A     B / 2024-01-13  1.5  2000  / 2024-01-14   NA    -4 / "
+    "2024-01-15    5  6.25",
+    "header in a comment": "# about, this; file / " * 150 + "# " + CLEAN.replace(",", ";"),
+    "field widths": CLEAN.replace("B / ", "B / 10d,8n,8n / "),
+    "logger": '"TOA5","mast","CR300","7" / "TIMESTAMP","RECORD","A","B" / "TS","RN","mm","mm" / '
+    '"","","Tot","Tot" / 2024-01-13,70,1.5,2000 / 2024-01-14,71,"NAN",-4 / 2024-01-15,72,5,6.25',
+    "short rows": "time,A,B,note / 2024-01-13,1.5,2000,ok / 2024-01-14,,-4 / 2024-01-15,5,6.25,",
+    "repeated name of text": "time,A,Status,B,Status / 2024-01-13,1.5,V,2000,V / "
+    "2024-01-14,,V,-4,V / 2024-01-15,5,V,6.25,V",
     "newest first": "time,A,B / 2024-01-15,5,6.25 / 2024-01-14,,-4 / 2024-01-13,1.5,2000",
     "index": ",time,A,B / 0,2024-01-13,1.5,2000 / 1,2024-01-14,,-4 / 2,2024-01-15,5,6.25",
     "row ids": "id,time,A,B / 1,2024-01-13,1.5,2000 / 2,2024-01-14,,-4 / 3,2024-01-15,5,6.25",
@@ -77,6 +86,8 @@ def test_gives_the_clean_result(file, text):
         (CLEAN.replace("B", "A"), ["'A' more than once"]),
         (CLEAN.replace("A", ""), ["column 2", "no name"]),
         (CLEAN.replace("time,A,B / ", ""), ["no header"]),
+        ("0;2024.05.14 08:45;4;4;3.1 / 1;2024.05.14 09:00;4;4;3.4", ["no header"]),
+        ("time A B / 2024-01-13 1 2 / 2024-01-14 3 / 2024-01-15 4 5", ["row 3", "2 cells"]),
         ("0.78,1.61 / 0.79,1.62", ["no header"]),
         ("time,A / 23:00,1 / 00:00,2", ["'23:00' has no date"]),
         ("step;A / 1;1.234 / 2;987", ["'1.234'", "decimal="]),
@@ -149,6 +160,8 @@ def test_sentinel_matches_in_float32():
     [
         {"duplicates": "max"},
         {"decimal": ";"},
+        {"separator": "::"},
+        {"skip_rows": -1},
         {"encoding": "klingon"},
         {"timezone": "Mars/Olympus"},
         {"resample": "often"},
@@ -166,3 +179,24 @@ def test_bad_options_are_named(file, refused, options):
 def test_reading_loads_no_torch(file):
     code = "import sys, stgraph; stgraph.read(sys.argv[1]); assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code, file(CLEAN)]).returncode == 0
+
+
+def test_options_for_odd_layouts(file):
+    path = file("time:x:y / 1:2:3 / when:a:b / 0:1.5:2 / 1:2.5:3")
+    data = read(
+        path,
+        separator=":",
+        skip_rows=3,
+        column_names=["step", "A", "B"],
+        sensors=file("id,x,y / A,1,2 / B,2,1", "s.csv"),
+    )
+    assert data.values[..., 0].tolist() == [[1.5, 2], [2.5, 3]]
+    assert read(path, separator=":", skip_rows=2, time_column="when").ids == ("a", "b")
+
+
+def test_the_target_is_no_counter_flag_or_unit(file):
+    rows = " / ".join(f"{n},mast,{900 + n},{n % 2},{n * 7 % 5}.5" for n in range(6))
+    data = read(file("step,site,RECORD,QC,AirT / " + rows))
+    assert (data.channels, list(data.inputs.columns)) == (("AirT",), ["QC"])
+    sold = read(file("step,item,units,price / 0,a,9,2.5 / 1,a,4,2.9"))
+    assert (sold.channels, sold.unit) == (("units", "price"), None)

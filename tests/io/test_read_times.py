@@ -42,6 +42,13 @@ def test_date_spellings(series, form):
         ("date\thour", ["2024-01-13\t23", "2024-01-13\t24"]),
         ("date\ttime", ["20240113\t2300", "20240114\t0"]),
         ("year\tmonth\tday\thour", ["2024\t1\t13\t23", "2024\t1\t14\t0"]),
+        ("Date\tPST", ["2024-01-13\t23:00", "2024-01-13\t24:00"]),
+        ("YYYYMMDD\tHH", ["20240113\t23", "20240113\t24"]),
+        ("Year\tDOY\tHHMM", ["2024\t13\t2300", "2024\t14\t0"]),
+        ("#YY\tMM\tDD\thh\tmm", ["24\t01\t13\t23\t00", "24\t01\t14\t00\t00"]),
+        ("date\thour\tminute", ["2024-01-13\t23\t0", "2024-01-14\t0\t0"]),
+        ("period", ["2024-01-13T23:00/2024-01-14T00:00", "2024-01-14T00:00/PT1H"]),
+        ("MTU", ["13.01.2024 23:00 - 14.01.2024 00:00", "14.01.2024 00:00 - 14.01.2024 01:00"]),
         ("date\ttime", ["2024-01-13\t2024-01-13 23:00", "2024-01-14\t2024-01-14 00:00"]),
     ],
 )
@@ -233,7 +240,37 @@ def test_a_sum_loses_no_repeated_sale(file, refused):
 
 
 def test_parts_of_a_date_under_other_names(series, refused):
-    path = series(["2023\t11", "2023\t12", "2024\t1"], "Year\tMo")
+    path = series(["2023\t11", "2023\t12", "2024\t1"], "Year\tMois")
     refused(path, "two readings", "time_column=")
     path = series(["2023\t11", "2023\t12", "2024\t1"], "Jahr\tMonat")
     assert read(path, time_column=["Jahr", "Monat"]).freq == "MS"
+
+
+def test_minutes_past_midnight_as_a_packed_clock(series):
+    data = read(series(["2024\t32\t0", "2024\t32\t30"], "Year\tDOY\tHHMM"))
+    assert (str(data.times[1]), data.freq) == ("2024-02-01 00:30:00", "30min")
+
+
+def test_a_dotted_date_may_start_with_its_year(series):
+    times = pd.date_range("2019-06-08", periods=200, freq="h")
+    for form in ("%y.%m.%d %H:%M", "%d.%m.%y %H:%M"):
+        assert list(read(series(times.strftime(form))).times) == list(times)
+
+
+def test_t_may_be_a_temperature(file, refused):
+    data = read(file("STN,YYYYMMDD,HH,T / 9,20240101,1,49 / 9,20240101,2,47 / 9,20240101,3,46"))
+    assert (data.channels, data.freq) == (("T",), "h")
+    refused(file("T,RH / 49,80 / 47,81 / 48,83"), "no time column")
+    assert read(file("t,RH / 1,80 / 2,81")).ids == ("RH",)
+
+
+def test_three_or_two_rows_a_month(series):
+    days = pd.date_range("2023", "2024-12-31")
+    for thirds in (
+        days[days.day.isin([1, 11, 21])],
+        days[days.day.isin([10, 20]) | days.is_month_end],
+    ):
+        data = read(series(thirds))
+        assert data.values.ravel().tolist() == list(data.times) == list(range(72))
+    halves = days[days.day.isin([1, 16])]
+    assert list(read(series(halves)).times) == list(halves)

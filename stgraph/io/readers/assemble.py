@@ -9,16 +9,17 @@ import pandas as pd
 from stgraph.data.angles import is_angle
 from stgraph.data.inputs import Inputs
 from stgraph.data.sensor_data import SensorData
-from stgraph.errors import InputError, bad_option
+from stgraph.errors import InputError, bad_option, option
 from stgraph.io.readers import limits, names
 from stgraph.io.readers.axis import make_axis
 from stgraph.io.readers.bins import combine, drop_partial_bins
-from stgraph.io.readers.cells import identifiers, numbers, possible
+from stgraph.io.readers.cells import identifiers, number_share, numbers, possible
 from stgraph.io.readers.columns import Columns
 from stgraph.io.readers.dates import date_steps, parse_stamps
 from stgraph.io.readers.inputs import input_cells, place
-from stgraph.io.readers.options import Options, listing, option, quoted
-from stgraph.io.readers.table import Table, as_text, blocks
+from stgraph.io.readers.options import Options, listing, quoted
+from stgraph.io.readers.table import Table, as_text, blocks, spell
+from stgraph.io.readers.time_layout import holds_clock
 from stgraph.io.readers.zones import localize
 
 Describe = Callable[[int, int], str]
@@ -43,16 +44,18 @@ def _without_duplicates(
         clashes = np.argwhere((cells != first) & ~np.isnan(cells))
         if len(clashes):
             row, column = clashes[0]
-            causes = _other_causes(table, columns, keys, rows[again == again[row]])
+            advice, mends = _tell_apart(table, columns, keys, rows[again == again[row]])
             raise InputError(
                 f"{table.place(rows[row])}: {describe(rows[row], column)} has two readings, "
-                f"{first[row, column]:.15g} and {cells[row, column]:.15g}; combine them with "
-                f"{option('duplicates', 'mean')} or 'sum'{causes}"
+                f"{first[row, column]:.15g} and {cells[row, column]:.15g}; {advice}",
+                mends,
             )
         advice = f"if each is an event of its own, give {option('duplicates', 'sum')}"
         if options.resample is not None and options.aggregate == "sum":
             raise InputError(
-                f"{table.place(rows[-1])} repeats an earlier row; {advice}, or else 'first'"
+                f"{table.place(rows[-1])} repeats an earlier row; {advice}, or else "
+                + option("duplicates", "first"),
+                "duplicates",
             )
         options.notes.append(f"{len(rows):,} rows repeat one another, and count once; {advice}")
     elif how == "mean":  # a row that two overlapping files share must not count twice
@@ -65,32 +68,53 @@ def _without_duplicates(
     return np.concatenate([keys[~repeated], again]), np.concatenate([values[~repeated], cells])
 
 
-def _other_causes(table: Table, columns: Columns, keys: np.ndarray, rows: np.ndarray) -> str:
-    if len(set(table.file_of_row[rows])) > 1:
-        return f", or, if each file is one sensor, give {option('id_column', 'file')}"
+def _tell_apart(
+    table: Table, columns: Columns, keys: np.ndarray, rows: np.ndarray
+) -> tuple[str, str]:
+    """What to do about `rows` that have one sensor and time, and the option that does it."""
+    merge = f"combine them with {option('duplicates', 'mean')} or {option('duplicates', 'sum')}"
+    if len(set(table.file_of_row[rows])) > 1 and len(columns.ids) < 2:
+        return (
+            f"if each file is one sensor, give {option('id_column', 'file')}; else {merge}",
+            "id_column",
+        )
+    used = (*columns.time, *columns.id_columns, *names.INDEX)
+    for name in [name for name in table.columns if name not in used][:20]:
+        cells = table.frame[name]
+        codes, labels = pd.factorize(cells)
+        few = 2 * len(labels) <= len(keys) and codes.min() >= 0
+        if not few or pd.MultiIndex.from_arrays([keys, codes]).has_duplicates:
+            continue
+        if holds_clock(cells):
+            return (
+                f"give the clock too: {option('time_column', [*columns.time, name])}",
+                "time_column",
+            )
+        advice = (
+            f"{quoted(name)} tells them apart: keep one with "
+            f"{option('where', {name: spell(labels[0])})}, read each as a sensor with "
+            f"{option('id_column', [*columns.id_columns, name])}"
+        )
+        channels = f", or as a channel with {option('channel_column', name)}"
+        return advice + channels * (len(columns.values) == 1 and bool(columns.ids)), "where"
     if names.key(columns.time[-1]) in names.WITHIN_YEAR.keys() | {"year", "month"}:
         return (
-            f", list all the columns of the time with {option('time_column')}, "
-            f"or those of the id with {option('id_column')}"
+            f"list all the columns of the time with {option('time_column', 'NAMES')}, or {merge}",
+            "time_column",
         )
-    for name in [name for name in table.columns if name not in columns.time][:20]:
-        codes, labels = pd.factorize(table.frame[name])
-        few = 2 * len(labels) <= len(keys) and codes.min() >= 0
-        if few and not pd.MultiIndex.from_arrays([keys, codes]).has_duplicates:
-            ids = option("id_column", [*columns.id_columns, name])
-            return f", or, if {quoted(name)} tells sensors apart, give {ids}"
     return (
-        f", tell the rows apart with {option('id_column')}, or, if clocks went back then, "
-        f"give {option('timezone')}"
-    )
+        f"{merge}, name the sensors' column with {option('id_column', 'NAME')}, or, if clocks went "
+        f"back then, give {option('timezone', 'ZONE')}"
+    ), "duplicates"
 
 
 def _channels(table: Table, columns: Columns, options: Options) -> tuple[np.ndarray, list[str]]:
     """Each row's channel by `channel_column`, in the order that `where` lists them."""
     column = table.column(options.channel_column or "")
     if len(columns.values) > 1:
-        raise InputError(
-            f"channel_column needs one column of readings: give {option('value_column')}"
+        raise bad_option(
+            "channel_column",
+            f"needs one column of readings, as in {option('value_column', columns.values[0])}",
         )
     codes, labels = identifiers(table, [column])
     asked = [
@@ -117,7 +141,9 @@ def _scatter(
     return grid
 
 
-def _refuse_respelled_ids(grid: np.ndarray, ids: list[str], table: Table) -> None:
+def _refuse_respelled_ids(
+    grid: np.ndarray, ids: list[str], table: Table, columns: list[str]
+) -> None:
     """Ids that look alike and never report at the same time are one sensor, typed two ways."""
     seen: dict[str, int] = {}
     for column, name in enumerate(ids):
@@ -125,7 +151,8 @@ def _refuse_respelled_ids(grid: np.ndarray, ids: list[str], table: Table) -> Non
         if twin != column and np.isnan(grid[:, twin] + grid[:, column]).all():
             raise InputError(
                 f"{table.name}: {ids[twin]!a} and {name!a} look like one sensor spelled two ways; "
-                f"correct one, or, to keep them apart, name the column with {option('id_column')}"
+                f"correct one, or, to keep them apart, give {option('id_column', columns)}",
+                "id_column",
             )
 
 
@@ -133,9 +160,10 @@ def _unit(table: Table, columns: Columns, target_rows: np.ndarray | slice) -> st
     """What the format, a column of units or the header says of the target."""
     header = columns.values[:1] if columns.ids else columns.values
     stated = {table.units.get(name) or names.unit(name) for name in header}
-    if (column := table.find(names.UNIT)) and column not in (*columns.values, *columns.id_columns):
+    column = table.find(names.UNIT)
+    if column and column not in columns.id_columns and number_share(table.frame[column]) < 0.5:
         cells = as_text(table.frame[column][target_rows].dropna()).remove_unused_categories()
-        stated = {cell for cell in cells.categories if not cell.isdigit()} or stated
+        stated = set(cells.categories) or stated
     return stated.pop() if len(stated) == 1 else None
 
 
@@ -232,7 +260,7 @@ def assemble(table: Table, columns: Columns, options: Options) -> tuple[SensorDa
         grid[cells] = values
     grid = grid.reshape(shape)
     if columns.ids and not options.id_column:
-        _refuse_respelled_ids(grid, ids, table)
+        _refuse_respelled_ids(grid, ids, table, columns.id_columns)
     target, last = grid[..., 0], len(grid) - 1
     if np.isnan(target[-1]).all():
         if np.isnan(target).all():

@@ -10,9 +10,9 @@ import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
 from stgraph.data.timeline import DAY, on_wall_clock, step_length
-from stgraph.errors import InputError
+from stgraph.errors import InputError, bad_option, option
 from stgraph.io.readers import limits
-from stgraph.io.readers.options import Options, option
+from stgraph.io.readers.options import Options
 
 _HOUR = pd.Timedelta(hours=1)
 _UNITS = {"D": DAY, **{unit: pd.Timedelta(1, unit) for unit in ("h", "min", "s", "ms", "us", "ns")}}
@@ -68,7 +68,7 @@ def parse_freq(given: str | int, name: str, dated: bool) -> str | int:
     text = str(given).strip()
     if not dated:
         if not text.isdecimal() or int(text) < 1:
-            raise InputError(f"the times are whole steps, so {name} must be one too, got {given!r}")
+            raise bad_option(name, f"must be a whole number, as the times are steps, got {given!r}")
         return int(text)
     parts = re.fullmatch(r"(\d*)\s*([A-Za-z].*)", text)
     try:
@@ -76,7 +76,7 @@ def parse_freq(given: str | int, name: str, dated: bool) -> str | int:
     except ValueError:
         offset = None
     if offset is None or offset.n < 1:
-        raise InputError(f"{name} must be a step such as 5min, 1h, 1D, B, W or MS, got {given!r}")
+        raise bad_option(name, f"must be a step such as 5min, 1h, 1D, B, W or MS, got {given!r}")
     step = step_length(offset.freqstr)
     return offset.freqstr if step is None else to_offset(_spell_step(step)).freqstr
 
@@ -121,6 +121,8 @@ def infer_freq(stamps: pd.Index) -> str | int:
         alias = _spell_step(_common_step(stamps))
     elif monthly := _monthly_freq(wall):
         alias = monthly
+    elif len(wall) > 4 and set(wall.day) in ({1, 15}, {1, 16}):
+        alias = f"SMS-{wall.day.max()}"
     elif step == DAY and wall.day_of_week.max() < 5 and (np.diff(wall.day_of_week) < 0).any():
         alias = "B"
     elif step % (7 * DAY):
@@ -202,12 +204,30 @@ def to_month_starts(stamps: pd.Index) -> pd.Index:
     return on_wall_clock(wall.to_period("M").to_timestamp(), stamps.tz)
 
 
+def _dekads(stamps: pd.Index) -> pd.Index | None:
+    """Ten-day periods, stamped at their starts or their ends, counted from the first year."""
+    if not isinstance(stamps, pd.DatetimeIndex) or not 5 < len(stamps) < 10**4:
+        return None
+    for days in (stamps.day, (stamps.tz_localize(None) + DAY).day):
+        steps = (stamps.year - stamps[0].year) * 36 + (stamps.month - 1) * 3
+        steps += np.minimum((stamps.day - 1) // 10, 2)
+        if set(days) == {1, 11, 21} and steps.is_unique:
+            return steps.astype(np.int64)
+    return None
+
+
 def _settle_clock(stamps: pd.Index, options: Options) -> pd.Index:
     """Restamp a series that is regular by the calendar but not in elapsed time."""
     moved = to_month_starts(stamps)
     if moved is not stamps:
         options.notes.append("monthly stamps are moved to the first day of their month")
         return moved
+    if options.freq is None and (dekads := _dekads(stamps)) is not None:
+        options.notes.append(
+            "a month has three rows, which no step of the calendar fits, so the times are steps: "
+            f"36 to a year, with step {dekads[0]} at {stamps[0]}"
+        )
+        return dekads
     if isinstance(stamps, pd.DatetimeIndex) and stamps.tz is not None and len(stamps) > 1:
         wall = stamps.tz_localize(None)
         on_wall, elapsed = _common_step(wall), _common_step(stamps)
@@ -252,7 +272,8 @@ def _check_usual_gap(
     raise InputError(
         f"{name}: the times are not regular: a sensor's readings are usually {usual} apart, but "
         f"only a step of {step} fits them all; bin them with {option('resample', bins)}, "
-        f"or keep the gaps with {option('freq', freq)}"
+        f"or keep the gaps with {option('freq', freq)}",
+        "resample",
     )
 
 
@@ -278,7 +299,8 @@ def make_axis(
             raise InputError(
                 f"{name}: only {len(stamps):,} of {int(steps):,} steps have a row, none between "
                 f"{stamps[at]} and {stamps[at + 1]}; correct that time, or keep the gaps "
-                f"with {option('freq', freq)}"
+                f"with {option('freq', freq)}",
+                "freq",
             )
     span = f"{name}, from {stamps[0]} to {stamps[-1]} by {freq}"
     limits.check_size(steps, limits.MAX_STEPS, span, "steps")
@@ -289,6 +311,7 @@ def make_axis(
     if positions.min() < 0:
         raise InputError(
             f"{name}: {stamps[positions.argmin()]} is not on a step of {freq} from {stamps[0]}; "
-            f"bin the readings with {option('resample', freq)}"
+            f"bin the readings with {option('resample', freq)}",
+            "resample",
         )
     return Axis(times, freq, positions)

@@ -1,5 +1,6 @@
 """Cells to numbers and ids."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stgraph.errors import InputError
-from stgraph.io.readers.options import Options, listing, option, quoted
+from stgraph.errors import InputError, option
+from stgraph.io.readers.options import Options, listing, quoted
 from stgraph.io.readers.table import Table, as_text
 
 _NO_VALUE = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "-", "--", "–", "—", ".")
@@ -68,6 +69,10 @@ def _advice(cell: str, missing: Sequence[str] | None) -> str:
     """`missing` is None for the tables to which that option does not apply."""
     if missing is None:
         return ""
+    if re.search(r"\d:\d\d", cell):
+        return f"; list all the columns of the time with {option('time_column', 'NAMES')}"
+    if re.search(r"\d", cell):  # a reading in some form, such as `<0.5` or `12 mph`
+        return f"; correct it, or lose each such cell with {option('missing', cell[:40])}"
     return f"; correct it or, if it means no reading, give {option('missing', cell[:40])}"
 
 
@@ -83,10 +88,10 @@ def _parse_text(
         parts = zip(np.split(per_label, ends[:-1]), texts, strict=True)
         return [np.append(part, blank)[text.codes] for part, text in parts]
 
-    def refuse(bad: np.ndarray, problem: str) -> None:
+    def refuse(bad: np.ndarray, problem: str, mends: str | None = None) -> None:
         if bad.any():
             column = int(np.searchsorted(ends, bad.argmax(), side="right"))
-            raise table.fault(columns[column], spread(bad, False)[column], problem)
+            raise table.fault(columns[column], spread(bad, False)[column], problem, mends)
 
     absent = _says_nothing(labels, missing or ())
     fits = {mark: _matches(labels, pattern) | absent for mark, pattern in _NUMBER.items()}
@@ -94,7 +99,7 @@ def _parse_text(
     if stray.any():
         word = labels[int(stray.argmax())].as_py()
         kind = "infinite" if word.lstrip("+-").lower() in ("inf", "infinity") else "not a number"
-        refuse(stray, f"is {kind}{_advice(word, missing)}")
+        refuse(stray, f"is {kind}{_advice(word, missing)}", None if missing is None else "missing")
     votes = {mark: int(fit.sum()) for mark, fit in fits.items()}
     mark = "," if votes[","] > votes["."] else "."
     refuse(~fits[mark], f"does not fit the other numbers, whose decimal mark is {mark!r}")
@@ -110,7 +115,8 @@ def _parse_text(
             refuse(
                 points if mark == "," else commas,
                 "could be in thousands or have decimals; give the decimal mark, "
-                f"{option('decimal', '.')} or ','",
+                f"{option('decimal', '.')} or {option('decimal', ',')}",
+                "decimal",
             )
     plain = pc.if_else(absent, "nan", labels)
     plain = pc.replace_substring_regex(plain, f"[{_SPACES}{',' if mark == '.' else '.'}]", "")
@@ -133,6 +139,7 @@ def numbers(
 
     `decimal` settles `1.234` where no other cell does; "any" is for numbers below 1000.
     """
+    table.check_named(columns)
     frame = table.frame[columns]
     plain = np.array([dtype.kind in "fiub" for dtype in frame.dtypes])
     if plain.all():
@@ -173,11 +180,14 @@ def possible(values: np.ndarray, what: str, options: Options) -> np.ndarray:
     return np.where(bad, np.nan, values)
 
 
-def categories(column: pd.Series, missing: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+def categories(
+    column: pd.Series, missing: Sequence[str] | None = None
+) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each cell's position among the categories, or NaN. `Urban` and `urban` are one."""
     text = as_text(column)
     plain = text.categories.str.normalize("NFKC").str.casefold()
-    blank = _says_nothing(_strings(text.categories), missing) & (plain != "none")
+    blank = _says_nothing(_strings(text.categories), missing or ()) & (plain != "none")
+    blank &= missing is not None  # in a table of sensors, `NA` may be a region
     codes, _ = pd.factorize(plain.where(~blank))
     labels = text.categories[~blank & ~plain.duplicated()]
     return np.append(np.where(blank, np.nan, codes), np.nan)[text.codes], tuple(labels)
@@ -185,6 +195,7 @@ def categories(column: pd.Series, missing: Sequence[str]) -> tuple[np.ndarray, t
 
 def identifiers(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:
     """Each row's position among the ids, and the ids. Several columns are joined by `-`."""
+    table.check_named(columns)
     texts = [as_text(table.frame[name]) for name in columns]
     for name, text in zip(columns, texts, strict=True):
         if text.codes.min() < 0:
@@ -216,7 +227,8 @@ def filter_rows(table: Table, options: Options) -> Table:
             if not found.any():
                 raise InputError(
                     f"{table.name}: no row has {quoted(value)} in column {quoted(column)}, "
-                    f"which holds {listing(labels)}"
+                    f"which holds {listing(labels)}",
+                    "where",
                 )
             fits |= found
         if wanted:

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from stgraph.errors import InputError
+from stgraph.errors import InputError, option
 from stgraph.io.readers import names
 from stgraph.io.readers.cells import identifiers, number_share, numbers
-from stgraph.io.readers.options import Options, listing, option, quoted
+from stgraph.io.readers.options import Options, listing, quoted
 from stgraph.io.readers.places import find_coordinates
 from stgraph.io.readers.table import Role, Table, as_text
-from stgraph.io.readers.time_layout import holds_dates
+from stgraph.io.readers.time_layout import holds_clock, holds_dates
 
+_MOST_CODES, _FEWEST_ROWS = 3, 20  # so few values in so many rows are a code or a switch
 _MOST_CATEGORIES = 100  # more are remarks or serial numbers
 
 
@@ -38,6 +39,9 @@ def readings_role(options: Options) -> Role:
         "readings",
         names.keys(names.TIME, options.time_column),
         lambda column: names.is_id_like(column) or names.key(column) in named,
+        options.separator,
+        options.skip_rows,
+        options.column_names,
     )
 
 
@@ -57,7 +61,9 @@ def _holds_readings(table: Table, name: str, time: list[str], options: Options) 
     if np.count_nonzero(np.diff(text.codes)) >= 2 * len(text.categories):
         raise InputError(
             f"{table.name}: column {quoted(name)} could name the sensors or hold one's readings; "
-            f"give {option('id_column', name)}, or list the sensors with {option('value_column')}"
+            f"give {option('id_column', name)}, or list the sensors with "
+            + option("value_column", "NAMES"),
+            "id_column",
         )
     return False
 
@@ -74,11 +80,13 @@ def _id_columns(table: Table, time: list[str], free: list[str], options: Options
     if len(likely) > 1 and not usual:
         raise InputError(
             f"{table.name}: {listing(likely)} could each name the sensors; "
-            f"give one or several with {option('id_column')}"
+            f"give one, as in {option('id_column', likely[0])}, or several",
+            "id_column",
         )
     if likely:
         return (usual or likely)[:1]
-    if "lat" in (position := find_coordinates(table)):
+    position = find_coordinates(table)
+    if "lat" in position or (position and len(free) > 2 and table.frame[time[0]].nunique() == 1):
         return list(position.values())
     if not table.frame.duplicated(time).any():
         return []
@@ -115,12 +123,15 @@ def _wide(table: Table, time: list[str], free: list[str], options: Options) -> C
             raise InputError(
                 f"{table.name}: if {quoted(kinds[0])} names the sensors, give "
                 f"{option('id_column', kinds[0])}; to bin all rows as one series, give "
-                f"{option('value_column', values[0])}"
+                f"{option('value_column', values[0])}",
+                "id_column",
             )
         if text and values:
             options.notes.append(f"columns without numbers are left out: {listing(sorted(text))}")
     if not values:
-        advice = "separate columns by commas, semicolons or tabs" * (len(table.columns) == 1)
+        advice = f"name the separator with {option('separator', 'MARK')}" * (
+            len(table.columns) == 1
+        )
         raise table.lacks("column of readings", advice)
     return Columns(time, values, np.zeros(len(table.frame), np.int8), [], [], [], [])
 
@@ -131,13 +142,41 @@ def _long_values(table: Table, free: list[str], fixed: list[str], options: Optio
         return [target, *(n for n in others if number_share(table.frame[n], loosely=True) >= 0.5)]
     if table.channels or len(free) == 1:
         return list(table.channels) or free
+    if usual := [name for key in names.VALUE for name in free if names.key(name) == key]:
+        return usual[:1]
     numeric = [name for name in free if number_share(table.frame[name], loosely=True) >= 0.5]
-    varying = [name for name in numeric if name not in fixed and not holds_dates(table.frame[name])]
-    usual = [name for key in names.VALUE for name in free if names.key(name) == key]
-    values = usual[:1] or varying or numeric
+    numeric = [
+        n for n in numeric if not holds_dates(table.frame[n]) and not holds_clock(table.frame[n])
+    ]
+    measured = [
+        name for name in numeric if not _has_word(name, names.FLAG) and table.frame[name].count()
+    ] or numeric
+    varying = [name for name in measured if name not in fixed]
+    values = varying or [n for n in measured if names.key(n) not in names.HEIGHT] or measured
     if not values:
-        raise table.lacks("column of readings", f"name it with {option('value_column')}")
+        advice = f"name it with {option('value_column', 'NAME')}"
+        raise table.lacks("column of readings", advice, "value_column")
+    # The first column is the target, unless it looks like a code or another looks like sales.
+    sales = [name for name in values if _has_word(name, names.SALES)]
+    first = table.frame[values[0]]
+    code = len(first) > _FEWEST_ROWS and first.nunique() <= _MOST_CODES
+    if values[1:] and values[0] not in sales and (sales or code or not varying):
+        likely = (
+            sales
+            or [name for name in values if table.frame[name].nunique() > _MOST_CODES]
+            or values
+        )[0]
+        order = values[values.index(likely) :][:6] if varying else [likely]
+        raise InputError(
+            f"{table.name}: {listing(values)} could each be the target; name it first, as in "
+            + option("value_column", order if order[1:] else likely),
+            "value_column",
+        )
     return values
+
+
+def _has_word(name: str, words: tuple[str, ...]) -> bool:
+    return not set(names.words(name)).isdisjoint(words)
 
 
 def _input_columns(table: Table, varying: list[str], options: Options) -> list[str]:
@@ -151,8 +190,7 @@ def _input_columns(table: Table, varying: list[str], options: Options) -> list[s
         if holds_dates(column) or names.is_id_like(name) or names.key(name) in names.QUANTITY:
             continue
         if share < 0.5:
-            clock = column.cat.categories.str.fullmatch(r"\d\d?:\d\d.*").all()
-            if not clock and len(column.cat.categories) <= _MOST_CATEGORIES:
+            if not holds_clock(column) and len(column.cat.categories) <= _MOST_CATEGORIES:
                 kept.append(name)
         elif not options.channel_column:
             # Nobody asked for this column, so a fault in it must not stop the reading.
@@ -165,19 +203,21 @@ def _input_columns(table: Table, varying: list[str], options: Options) -> list[s
 def _refuse_mixed_quantities(table: Table, varying: list[str], options: Options) -> None:
     chosen = set(map(table.lookup, options.where))
     for name in varying:
-        if names.key(name) in names.QUANTITY and name not in chosen:
+        sold = names.key(name) in names.UNIT and number_share(table.frame[name]) >= 0.5
+        if names.key(name) in names.QUANTITY and name not in chosen and not sold:
             kinds = as_text(table.frame[name]).categories
             raise InputError(
                 f"{table.name}: column {quoted(name)} mixes {listing(kinds)}; keep one with "
                 f"{option('where', {name: kinds[0]})}, or read each as a channel with "
-                f"{option('channel_column', name)}"
+                f"{option('channel_column', name)}",
+                "where",
             )
 
 
 def _numbers_rows(table: Table, name: str) -> bool:
-    column = table.frame[name]
-    if name != table.columns[0] or names.key(name) not in names.ROW_NUMBER:
+    if names.key(name) not in names.ROW_NUMBER:
         return False
+    column = table.frame[name]
     steps = pd.to_numeric(column.astype(object), errors="coerce").diff()
     return len(column) > 2 and (steps == 1).mean() > 0.6
 
@@ -190,8 +230,10 @@ def find_columns(table: Table, time: list[str], options: Options) -> Columns:
     if calendar := [name for name in free if names.key(name) in names.CALENDAR]:
         free = [name for name in free if name not in calendar]
         options.notes.append(f"the time is {listing(time)}; not read: {listing(calendar)}")
-    if len(free) > 1 and _numbers_rows(table, free[0]):
-        options.notes.append(f"column {quoted(free.pop(0))} only numbers the rows")
+    for name in [name for name in free[:20] if len(free) > 1 and _numbers_rows(table, name)]:
+        if name not in map(table.lookup, (*options.value_column, *options.id_column)):
+            options.notes.append(f"column {quoted(name)} only numbers the rows")
+            free.remove(name)
     while id_columns := _id_columns(table, time, free, options):
         sensor_of_row, ids = identifiers(table, id_columns)
         position = find_coordinates(table)
@@ -203,7 +245,9 @@ def find_columns(table: Table, time: list[str], options: Options) -> Columns:
         options.notes.append(f"column {quoted(id_columns[0])} only numbers the rows")
     else:
         if options.channel_column:
-            raise table.lacks("id column", f"name it with {option('id_column')}")
+            raise table.lacks(
+                "id column", f"name it with {option('id_column', 'NAME')}", "id_column"
+            )
         return _wide(table, time, free, options)
 
     fixed = free
@@ -223,7 +267,7 @@ def find_columns(table: Table, time: list[str], options: Options) -> Columns:
     asked = [name for name in map(table.column, options.value_column) if name not in values]
     inputs = asked or _input_columns(table, others, options)
     attributes = [name for name in free if name in (*inline, *described) and name not in inputs]
-    if not options.value_column and not table.channels and (values[1:] or others):
+    if not options.value_column and (values[1:] or (others and not table.channels)):
         roles = {
             "also read": values[1:],
             "inputs": inputs,

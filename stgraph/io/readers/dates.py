@@ -13,10 +13,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stgraph.errors import InputError, bad_option
+from stgraph.errors import InputError, bad_option, option
 from stgraph.io.readers import limits, names
 from stgraph.io.readers.axis import is_regular, parse_freq
-from stgraph.io.readers.options import Options, option
+from stgraph.io.readers.options import Options
 from stgraph.io.readers.table import Table, as_text, blocks
 
 _STAMP = (
@@ -25,7 +25,8 @@ _STAMP = (
     r"|\s*(?P<bare_half>[ap]m))"
     r"\s*(?P<utc>Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<ahead>\d\d?):?(?P<ahead_minutes>\d\d)?)?)?$"
 )
-_SHORT_CLOCKS = {
+_RESPELLINGS = {
+    r"^(\d{4}-\d\d-[^/]*)/[\dP].*|^(.*\d:\d\d) - .*\d": r"\1\2",  # an interval is at its start
     r"^(\d{8}T\d\d)(\d\d)(\d\d)": r"\1:\2:\3",
     r"^(\d{8}T\d\d)(\d\d)": r"\1:\2",
     r"^([-\d]{10}[ T]\d\d)$": r"\1:00",
@@ -83,7 +84,7 @@ def _from_numbers(numbers: np.ndarray, column: str, refuse: Refuse, options: Opt
     serial = low > 20_000 and high < 80_000 and (broken.any() or "date" in names.key(column))
     if serial and not is_step:
         advice = f"may be a spreadsheet's date number; if so, give {option('date_format', 'excel')}"
-        raise refuse(numbers == low, f"{advice}, or else 'steps'")
+        raise refuse(numbers == low, f"{advice}, or else {option('date_format', 'steps')}")
     if not is_step:
         if not broken.any() and (form := _PACKED.get(len(str(int(low))))):
             text = pd.Index(numbers.astype(np.int64)).astype(str)
@@ -146,7 +147,8 @@ def _readings_of(days: pd.Index, date_format: str | None) -> dict[str, pd.Dateti
         )
     days = days.str.replace(r"^(\d{4})-?W(\d\d?)$", r"\1-W\2-1", regex=True)
     shape = max(_FORMATS, key=lambda shape: days.str.fullmatch(shape).sum())
-    forms = _FORMATS[shape][: 1 if dotted else None]  # nobody writes month.day.year
+    # Nobody writes month.day.year.
+    forms = [form for form in _FORMATS[shape] if not (dotted and form.startswith("%m-%d"))]
     return {form: _parse(days, form) for form in forms}
 
 
@@ -154,7 +156,7 @@ def _from_text(
     labels: pd.Index, refuse: Refuse, options: Options
 ) -> tuple[pd.DatetimeIndex, pd.TimedeltaIndex | None]:
     text = pa.array(labels, pa.large_string())
-    for short, full in _SHORT_CLOCKS.items():
+    for short, full in _RESPELLINGS.items():
         text = pc.replace_substring_regex(text, short, full)
     parts = pa.Table.from_struct_array(pc.extract_regex(text, _STAMP)).to_pandas()
     clock = _clock(parts, refuse)
@@ -166,9 +168,13 @@ def _from_text(
     mark = re.sub(r"\w", "", days[0])[:1] or "-"
     if not valid:
         closest = min(readings.values(), key=lambda dates: dates.isna().sum())
-        likely = f"%b{mark}%y" if re.fullmatch(r"[A-Za-z]{3}\W\d\d", days[0]) else "%d/%m/%Y"
-        advice = f"; if it is, give its format, such as {option('date_format', likely)}"
-        raise refuse(closest.isna()[codes], "is not a date in the column's format" + advice)
+        problem = "is not a date in the column's format"
+        if closest.isna().mean() > 0.5 and not options.date_format:
+            fitting = [
+                form for form in (f"%b{mark}%y", f"%y{mark}%b") if _parse(days, form).notna().all()
+            ]
+            problem += f"; give its format with {option('date_format', (*fitting, 'FORMAT')[0])}"
+        raise refuse(closest.isna()[codes], problem)
     first, *others = valid.values()
     if not all(first.equals(other) for other in others):
         regular = [form for form, stamps in valid.items() if is_regular(stamps)]
@@ -178,7 +184,7 @@ def _from_text(
             raise refuse(
                 differs,
                 f"could be {_PARTS[one[1]]} first or {_PARTS[other[1]]} first; give the format, "
-                f"such as {option('date_format', one)} or {other!r}",
+                f"{option('date_format', one)} or {option('date_format', other)}",
             )
         options.notes.append(f"dates are read as {regular[0]}, the only order that is regular")
         first = valid[regular[0]]
@@ -194,17 +200,24 @@ def _joined(table: Table, columns: list[str]) -> tuple[np.ndarray, pd.Index]:
     rows = np.empty(codes.max() + 1, np.intp)
     rows[codes] = np.arange(len(codes))
     parts = [text.categories[text.codes[rows]] for text in texts]
-    if len(parts) == 2 and not parts[0].str.fullmatch(r"\d{4}").all():
-        day, clock = parts
-        packed = clock.str.fullmatch(r"\d{1,4}").all() and clock.str.len().max() > 2
-        clock = clock.str.zfill(4).str.replace(r"(\d\d)$", r":\1", regex=True) if packed else clock
-        clock = clock.str.replace(r"^(\d\d?)$", r"\1:00", regex=True)
-        return codes, day.str.replace(r"[ T]00:00:00$", "", regex=True) + " " + clock
-    if len(parts) == 2 and (joint := names.WITHIN_YEAR.get(names.key(columns[1]))):
-        return codes, parts[0] + joint + parts[1].str.replace(r"^\D*0*", "", regex=True)
-    defaults = ["", "1", "1", "0", "00", "00"]
-    year, month, day, hour, *rest = [part.str.zfill(2) for part in parts] + defaults[len(parts) :]
-    return codes, year + "-" + month + "-" + day + " " + hour + ":" + rest[0] + ":" + rest[1]
+    joint = names.WITHIN_YEAR.get(names.key(columns[1]))
+    if not parts[0].str.fullmatch(r"\d{4}|\d\d?").all():
+        day, clock = parts[0].str.replace(r"[ T]00:00:00$", "", regex=True), parts[1:]
+    elif joint:
+        day, clock = parts[0] + joint + parts[1].str.replace(r"^\D*0*", "", regex=True), parts[2:]
+    else:
+        year = parts[0].map(lambda y: y if len(y) == 4 else f"{19 + (int(y) < 50)}{int(y):02}")
+        day, clock = year + "-" + parts[1] + "-" + (parts[2] if parts[2:] else "1"), parts[3:]
+    if not clock:
+        return codes, day
+    hour = clock[0]
+    if hour.str.fullmatch(r"\d{1,4}").all() and (
+        hour.str.len().max() > 2 or names.key(columns[-1]) == "hhmm"
+    ):
+        hour = hour.str.zfill(4).str.replace(r"(\d\d)$", r":\1", regex=True)
+    for part in clock[1:]:
+        hour = hour + ":" + part.str.zfill(2)
+    return codes, day + " " + hour.str.replace(r"^(\d\d?)$", r"\1:00", regex=True)
 
 
 def _number_by_step(column: pd.Series) -> tuple[np.ndarray, pd.Index] | None:
@@ -230,6 +243,7 @@ def _number_by_step(column: pd.Series) -> tuple[np.ndarray, pd.Index] | None:
 
 
 def parse_stamps(table: Table, columns: list[str], options: Options) -> Stamps:
+    table.check_named(columns)
     for name in columns:
         if table.frame[name].hasnans:
             raise table.fault(name, table.frame[name].isna().to_numpy(), "where a time is needed")
@@ -245,7 +259,7 @@ def parse_stamps(table: Table, columns: list[str], options: Options) -> Stamps:
         rows = np.asarray(bad)[codes]
         if len(columns) > 1:
             problem = f"gives {labels[codes[rows.argmax()]]!r}, which {problem}"
-        return table.fault(columns[0], rows, problem)
+        return table.fault(columns[0], rows, problem, "date_format")
 
     if isinstance(labels, pd.DatetimeIndex):
         return Stamps(codes, labels)
@@ -255,7 +269,7 @@ def parse_stamps(table: Table, columns: list[str], options: Options) -> Stamps:
         try:
             whole = _parse(labels, form)
         except ValueError as error:
-            raise InputError(f"date_format {form!r} cannot be used: {error}") from None
+            raise bad_option("date_format", f"{form!r} cannot be used: {error}") from None
         if not whole.hasnans and "%z" not in form:
             return Stamps(codes, whole)
     elif labels.dtype.kind in "fiu":

@@ -1,16 +1,19 @@
-"""Edge lists, with weights or distances."""
+"""Edge lists and adjacency matrices, with weights or distances."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from stgraph.errors import InputError
+from stgraph.errors import InputError, option
 from stgraph.io.readers import names
 from stgraph.io.readers.cells import identifiers, number_share, numbers
-from stgraph.io.readers.options import Options, option, quoted
+from stgraph.io.readers.options import Options, listing, quoted
 from stgraph.io.readers.sources import Source, load
-from stgraph.io.readers.table import Role, Table
+from stgraph.io.readers.table import Role, Table, as_text
 
-_ROLE = Role("edges", names.keys(names.SOURCE, names.TARGET))
+_ROLE = Role("edges", names.keys(names.SOURCE, names.TARGET), square=True)
 _LEAST_WEIGHT = 1e-6  # the longest edge stays an edge in float32
 
 
@@ -27,7 +30,8 @@ def _measure(table: Table, ends: list[str], options: Options) -> tuple[str | Non
         if other and number_share(table.frame[name]) > 0.5:
             raise InputError(
                 f"{table.name}: column {quoted(name)} could be a weight or a distance; say "
-                f"which with {option('edge_weight', name)} or {option('edge_distance', name)}"
+                f"which with {option('edge_weight', name)} or {option('edge_distance', name)}",
+                "edge_weight",
             )
     return None, False
 
@@ -48,15 +52,57 @@ def _weights(table: Table, ends: list[str], options: Options) -> np.ndarray:
     return np.maximum(np.exp(-((values / scale) ** 2)), _LEAST_WEIGHT)
 
 
-def load_edges(source: Source, options: Options) -> pd.DataFrame:
-    table = load(source, _ROLE, options)
+def _as_list(table: Table, orders: Sequence[Sequence[str]], options: Options) -> Table | None:
+    """A square table as a list of edges from its rows to its columns, or None if it is not one."""
+    count = len(table.frame)
+    labels = table.columns[-count:]
+    if len(table.columns) - count not in (0, 1) or count < 2:
+        return None
+    rows = labels
+    if len(table.columns) > count:
+        rows = list(as_text(table.frame.iloc[:, 0]))
+        if set(rows) != set(labels):
+            return None
+    cells = numbers(table, labels, options.decimal)
+    numbered = rows == labels == [str(number) for number in range(count)]
+    if numbered and orders and set(rows) != set(orders[0]):
+        fitting = {tuple(ids) for ids in orders if len(ids) == count}
+        if len(fitting) != 1:
+            problem = f"{count:,} rows for {len(orders[0]):,} sensors"
+            problem = "the readings and the sensors differ in order" if fitting else problem
+            raise InputError(f"{table.name}: {problem}; give the matrix a header of ids")
+        rows = labels = list(fitting.pop())
+        options.notes.append(f"{table.name}: the matrix is taken in the order {listing(rows, 3)}")
+    full = np.count_nonzero(cells) == count * (count - 1) and not cells.diagonal().any()
+    if full and cells.max() > 1 and not (options.edge_weight or options.edge_distance):
+        raise InputError(
+            f"{table.name}: the matrix could hold weights or distances; say which with "
+            f"{option('edge_weight', 'matrix')} or {option('edge_distance', 'matrix')}",
+            "edge_distance",
+        )
+    row, column = np.nonzero(np.nan_to_num(cells))
+    if not len(row):
+        raise InputError(f"{table.name}: the matrix has no edges")
+    ends = {"source": np.array(rows, object)[row], "target": np.array(labels, object)[column]}
+    name = options.edge_weight or options.edge_distance or "weight"
+    frame = pd.DataFrame({**ends, name: cells[row, column]}, table.frame.index[row])
+    return replace(table, frame=frame, unnamed={})
+
+
+def load_edges(
+    source: Source, options: Options, orders: Sequence[Sequence[str]] = ()
+) -> pd.DataFrame:
+    """`orders` are the lists of ids that a matrix without ids of its own may follow."""
+    table = load(source.toarray() if hasattr(source, "toarray") else source, _ROLE, options)
+    if not (table.find(names.SOURCE) and table.find(names.TARGET)):
+        table = _as_list(table, orders, options) or table
     start, end = table.find(names.SOURCE), table.find(names.TARGET)
     if start is None or end is None:
-        raise table.lacks("columns source,target or from,to", "edges are a list, one on each row")
+        raise table.lacks("columns source,target or from,to", "give those, or a square matrix")
     edges = pd.DataFrame({"weight": _weights(table, [start, end], options)})
     for name, column in (("target", end), ("source", start)):
-        codes, ids = identifiers(table, [column])
-        edges.insert(0, name, pd.Index(ids)[codes])
+        codes, labels = identifiers(table, [column])
+        edges.insert(0, name, pd.Index(labels)[codes])
     repeats = int(edges.duplicated(["source", "target"]).sum())
     if repeats:
         options.notes.append(

@@ -26,7 +26,7 @@ from stgraph.io.readers.columns import readings_role
 from stgraph.io.readers.dates import Stamps, date_steps, parse_stamps
 from stgraph.io.readers.options import Options, listing, quoted
 from stgraph.io.readers.sources import Source, items, load
-from stgraph.io.readers.table import Table, as_text
+from stgraph.io.readers.table import Role, Table, as_text
 from stgraph.io.readers.time_layout import prepare, time_columns, without_margins
 from stgraph.io.readers.zones import localize
 
@@ -137,11 +137,13 @@ def _refuse_clashes(table: Table, keys: np.ndarray, name: str, values: np.ndarra
 def _one_table(
     source: Source, data: SensorData, id_columns: list[str], last: int, options: Options
 ) -> Inputs:
-    table = load(source, replace(readings_role(options), name="inputs"), options)
+    role = readings_role(options)
+    table = load(source, Role("inputs", role.header_keys, role.keeps_text), options)
     own_time = options.time_column == ("row",) or all(map(table.lookup, options.time_column))
     options = replace(options, time_column=options.time_column if own_time else ())
     table = prepare(table, options if len(table.files) > 1 else replace(options, id_column=()))
-    time = time_columns(table, options)
+    if not (time := time_columns(table, options)):
+        raise table.lacks("time column", f"what never changes belongs in {option('sensors')}")
     table = without_margins(table, time, options)
     free = [name for name in table.columns if name not in (*time, *names.INDEX)]
     known, stem = pd.Index(data.ids), PurePath(table.files[0]).name.partition(".")[0]

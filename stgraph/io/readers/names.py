@@ -7,6 +7,10 @@ from functools import lru_cache
 
 _UNIT = re.compile(r"(?<=.)[(\[].*[)\]]\s*$")
 _WORD = re.compile(r"[^\W_]+")
+DATE = re.compile(
+    r"(1[89]|20)\d\d([-/]\d\d?\b|\.\d\d?\.\d)|\b\d\d?[-/.]\d\d?[-/.]\d\d"
+    r"|\b\d\d?[- ][A-Za-z]{3,9}[- ]\d\d|[A-Za-z]{3,9} \d\d?, \d{4}"
+)
 
 STAMP = (
     *("datetime", "timestamp", "datetimelocal", "localdatetime", "timestamplocal", "ds"),
@@ -15,9 +19,14 @@ STAMP = (
 DATE_AND_CLOCK = (
     *(("datelocal", "timelocal"), ("localdate", "localtime"), ("date", "time")),
     *(("dategmt", "timegmt"), ("dateutc", "timeutc"), ("date", "hour"), ("day", "time")),
-    *(("datum", "zeit"), ("datum", "uhrzeit"), ("date", "heure"), ("fecha", "hora")),
 )
+CLOCK = ("time", "hour", "hh", "hr", "hhmm", "zeit", "uhrzeit", "heure", "hora")
 DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
+# Short names are a date's parts only in this order, side by side: `DD` is also wind direction.
+SHORT_PARTS = (
+    r"(year|yr|yy|yyyy),(month|mon?|mm)(,(day|d[ady])(,(hh,mm|(hour|h[hr])(,m(n|in|inute))?))?)?"
+)
+STEP = ("time", "step", "timestep")
 # What may stand beside a year in place of its month, and how the two are then written.
 WITHIN_YEAR = {
     "dayofyear": "-D",
@@ -38,13 +47,15 @@ CALENDAR = frozenset(
     (*DATE_PARTS, "date", "time", "week", "quarter", "weekday", "dayofweek", "dayofyear")
 )
 INDEX = ("", "Unnamed: 0")  # as pandas writes its index, and reads it back
-ROW_NUMBER = ("", "no", "nr", "n", "row", "index", "record")
+ROW_NUMBER = ("", "no", "nr", "n", "row", "index", "record", "recno", "recordnumber", "obs", "seq")
+FLAG = ("flag", "flags", "qc", "qa", "qf", "qn", "quality", "status", "code")  # as a word
+SALES = ("sales", "demand", "units", "quantity", "qty", "sold")  # as a word
 TOTAL = ("total", "totals", "grandtotal", "sum", "mean", "average", "annual")
 _THINGS = ("sensor", "station", "site", "location", "series", "node", "place", "detector", "device")
 ID = (
     "uniqueid",
     *(thing + suffix for suffix in ("id", "", "code", "no", "number") for thing in _THINGS),
-    *("id", "itemid", "item", "product", "sku"),
+    *("stn", "id", "itemid", "item", "product", "sku"),
     *(thing + "name" for thing in _THINGS),
     "name",
 )
@@ -53,7 +64,7 @@ VALUE = ("value", "y", "reading", "samplemeasurement", "measurement", "estimate"
 UNIT = ("unit", "units", "unitsofmeasure", "unitofmeasure", "uom")
 QUANTITY = (
     *("parameter", "parametername", "parametercode", "variable", "pollutant", "metric"),
-    *("channel", "element", *UNIT),
+    *("channel", "element", "datatype", *UNIT),
 )
 LAT = ("lat", "latitude")
 LON = ("lon", "longitude", "lng", "long")
@@ -92,9 +103,9 @@ def is_id_like(name: str) -> bool:
 
 def look(name: str) -> str:
     """An id without its case, its spaces and the choice among characters that look the same."""
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return re.sub(r"[\s\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def loose_id(name: str) -> str:
     """What is left of an id after the changes that spreadsheets and typing make to it."""
-    return re.sub(r"^0+(?=.)|\.0+$", "", look(name))
+    return re.sub(r"^0+(?=.)|\.0+$", "", look(name).strip(".,;:*'\"`"))

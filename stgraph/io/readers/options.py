@@ -1,13 +1,14 @@
-"""The reader's options, and how messages refer to them."""
+"""The reader's options, and how messages quote users' text."""
 
 import codecs
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import isfinite
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
-from stgraph.errors import InputError
+from stgraph.errors import bad_option, option
 
 _CHOICES = {
     "duplicates": ("error", "mean", "sum", "first", "last"),
@@ -36,6 +37,9 @@ class Options:
     start: Any = None
     decimal: str | None = None
     encoding: str = "utf-8"
+    separator: str | None = None
+    skip_rows: int | None = None
+    column_names: tuple[str, ...] = ()
     edge_weight: str | None = None
     edge_distance: str | None = None
     undirected: bool = False
@@ -46,17 +50,27 @@ class Options:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 allowed = listing([choice for choice in choices if choice], most=len(choices))
-                raise InputError(f"{name} must be one of {allowed}, got {getattr(self, name)!r}")
+                raise bad_option(name, f"must be one of {allowed}, got {getattr(self, name)!r}")
         try:
             codecs.lookup(self.encoding)
         except LookupError:
-            raise InputError(f"encoding {self.encoding!r} is not known") from None
+            raise bad_option("encoding", f"{self.encoding!r} is not known") from None
         if self.fill is not None and not (isinstance(self.fill, Real) and isfinite(self.fill)):
-            raise InputError(f"fill must be a number, such as 0, got {self.fill!r}")
+            raise bad_option("fill", f"must be a number, such as 0, got {self.fill!r}")
+        if self.separator is not None and not re.fullmatch(r"[ -!#-~\t]", self.separator):
+            raise bad_option(
+                "separator", f"must be one character, 'tab' or 'space', got {self.separator!r}"
+            )
+        if self.skip_rows is not None and not (
+            isinstance(self.skip_rows, Integral) and self.skip_rows >= 0
+        ):
+            raise bad_option("skip_rows", f"must be a whole number, got {self.skip_rows!r}")
         if self.edge_weight and self.edge_distance:
-            raise InputError("give edge_weight or edge_distance, not both")
+            raise bad_option("edge_weight", f"cannot be given with {option('edge_distance')}")
         if self.start is not None and self.freq is None:
-            raise InputError(f"start needs the length of a step, such as {option('freq', '5min')}")
+            raise bad_option(
+                "start", f"needs the length of a step, such as {option('freq', '5min')}"
+            )
 
 
 def as_texts(given: Any) -> tuple[str, ...]:
@@ -65,11 +79,6 @@ def as_texts(given: Any) -> tuple[str, ...]:
         return ()
     several = isinstance(given, Iterable) and not isinstance(given, str)
     return tuple(map(str, given)) if several else (str(given),)
-
-
-def option(name: str, value: object = "NAME") -> str:
-    """An option in a message, in the form that the command line rewrites as its flag."""
-    return f"{name}={value!r}"
 
 
 def quoted(text: object) -> str:

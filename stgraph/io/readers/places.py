@@ -9,7 +9,7 @@ import pandas as pd
 from stgraph.data.geometry import coordinate_columns, outlying
 from stgraph.errors import InputError
 from stgraph.io.readers import names
-from stgraph.io.readers.cells import identifiers, number_share, numbers
+from stgraph.io.readers.cells import categories, identifiers, number_share, numbers
 from stgraph.io.readers.options import Options, listing, quoted
 from stgraph.io.readers.sources import Source, load
 from stgraph.io.readers.table import Role, Table, as_text
@@ -64,10 +64,8 @@ def _attribute(table: Table, name: str, options: Options) -> np.ndarray | pd.Ser
         options.notes.append(
             f"{table.name}: column {quoted(name)} mixes numbers and text, and is read as text"
         )
-    # `Urban` and `urban` are one category, under the spelling that comes first.
-    labels = column.cat.categories.to_series()
-    plain = labels.str.normalize("NFKC").str.casefold()
-    return column.map(labels.groupby(plain).transform("first")).to_numpy(object)
+    codes, labels = categories(column)
+    return np.array([*labels, np.nan], object)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
 
 
 def to_places(table: Table, ids: pd.Index, columns: list[str], options: Options) -> pd.DataFrame:
@@ -112,6 +110,8 @@ def _id_columns(table: Table, wanted: Sequence[str], options: Options) -> list[s
         *(name for name in table.columns[:1] if name in free),
     ]
     likely = [name for name in ranked if name is not None]
+    # Names may be left blank where there are codes.
+    likely.sort(key=lambda name: "name" in names.key(name) and table.frame[name].hasnans)
     # An index without a name may match by chance, so it is never the second choice.
     for name in [*likely[:1], *filter(None, free)] if wanted else []:
         if pd.Index(wanted).isin(as_text(table.frame[name]).categories).all():
@@ -119,6 +119,15 @@ def _id_columns(table: Table, wanted: Sequence[str], options: Options) -> list[s
                 options.notes.append(f"{table.name}: the ids are taken from {quoted(name)}")
             return [name]
     return likely[:1]
+
+
+def without_total(table: Table, options: Options, ids: Sequence[str] = ()) -> Table:
+    """Drop a last row whose first cell calls it a total, unless it is a series of that name."""
+    label = str(table.frame.iloc[-1].dropna().iloc[0])
+    if len(table.frame) > 1 and names.key(label) in names.TOTAL and label not in ids:
+        options.notes.append(f"{table.place(-1)} is left out: it holds a total")
+        return table.keep(slice(-1))
+    return table
 
 
 def open_places(source: Source, name: str, options: Options) -> Table:
@@ -135,6 +144,7 @@ def open_places(source: Source, name: str, options: Options) -> Table:
 
 
 def places_by_id(table: Table, options: Options, wanted: Sequence[str] = ()) -> pd.DataFrame:
+    table = without_total(table, options, wanted)
     id_columns = _id_columns(table, wanted, options)
     if id_columns:
         codes, labels = identifiers(table, id_columns)

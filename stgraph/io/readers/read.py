@@ -8,19 +8,21 @@ import pandas as pd
 
 from stgraph.data.geometry import coordinate_columns
 from stgraph.data.sensor_data import SensorData
-from stgraph.errors import InputError
+from stgraph.errors import InputError, bad_option
 from stgraph.io.readers.assemble import assemble
 from stgraph.io.readers.cells import filter_rows
-from stgraph.io.readers.columns import find_columns, readings_role
+from stgraph.io.readers.columns import Columns, find_columns, readings_role
 from stgraph.io.readers.edges import load_edges
 from stgraph.io.readers.inputs import with_inputs
 from stgraph.io.readers.names import loose_id
 from stgraph.io.readers.options import Options, as_texts, listing, quoted
 from stgraph.io.readers.places import check_positions, inline_sensors, open_places, places_by_id
 from stgraph.io.readers.sources import Source, load
+from stgraph.io.readers.table import Table
 from stgraph.io.readers.time_layout import prepare, time_columns, without_margins
 
 Names = str | Sequence[str] | None
+_SEPARATORS: dict[str | None, str] = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 def read(
@@ -45,6 +47,9 @@ def read(
     start: Any = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
+    separator: str | None = None,
+    skip_rows: int | None = None,
+    column_names: Names = None,
     edge_weight: str | None = None,
     edge_distance: str | None = None,
     undirected: bool = False,
@@ -52,9 +57,9 @@ def read(
     """Read a sensor network, wide or long, onto a regular time axis. See docs/formats.md.
 
     Args:
-        readings: a path, folder or pattern, a DataFrame, an xarray object, or a list of these.
+        readings: a path, folder or pattern, a frame, an array, an xarray object, or a list.
         sensors: a table of ids with `lat, lon` or `x, y` and any attributes.
-        edges: a table `source, target`, with a weight or a distance.
+        edges: a table `source, target`, with a weight or a distance, or a square matrix.
         inputs: a table, or a list of tables, with a time, perhaps an id, and inputs such as
             prices or holidays. It may run past the readings.
         missing: numbers or words that stand for no reading. Zero is a reading unless listed.
@@ -73,6 +78,9 @@ def read(
         start: with `freq`, the date of the first step of readings that have no dates.
         decimal: "." or ",", for a file whose numbers could be read either way.
         encoding: of text files.
+        separator: of the readings' cells, in place of the inferred one; "space" is any run of them.
+        skip_rows: how many lines of the readings come before their header.
+        column_names: for readings that have no header.
         edge_weight: the edges' column of weights, where its name is not a usual one.
         edge_distance: likewise for distances.
         undirected: whether each edge also runs backward.
@@ -81,7 +89,9 @@ def read(
         InputError: one line that names the file, row, column or id at fault.
     """
     if where is not None and not isinstance(where, Mapping):
-        raise InputError(f"where must map columns to values, as {{'unit': 'ppm'}}, got {where!r}")
+        raise bad_option(
+            "where", f"must map columns to values, as {{'unit': 'ppm'}}, got {where!r}"
+        )
     options = Options(
         missing=as_texts(missing),
         fill=fill,
@@ -99,17 +109,16 @@ def read(
         start=start,
         decimal=decimal,
         encoding=encoding,
+        separator=_SEPARATORS.get(separator, separator),
+        skip_rows=skip_rows,
+        column_names=as_texts(column_names),
         edge_weight=edge_weight,
         edge_distance=edge_distance,
         undirected=undirected,
     )
-    # The small tables come first, so that a fault in them shows before a long read.
+    # The sensors come first, so that a fault in them shows before a long read.
     listed = None if sensors is None else open_places(sensors, "sensors", options)
-    links = None if edges is None else load_edges(edges, options)
-    table = filter_rows(prepare(load(readings, readings_role(options), options), options), options)
-    time = time_columns(table, options)
-    table = without_margins(table, time, options)
-    columns = find_columns(table, time, options)
+    table, columns = _open_readings(readings, options)
     data, last = assemble(table, columns, options)
     if inputs is not None:
         data = with_inputs(data, inputs, columns.id_columns, last, options)
@@ -131,14 +140,33 @@ def read(
         places = inline if places is None else places.join(inline[new])
     if places is not None:
         check_positions(places, options)
-    if links is not None:
+    links = None
+    if edges is not None:
+        orders = [data.ids] if places is None else [data.ids, places.index]
+        links = load_edges(edges, options, orders)
         ends = pd.concat([links["source"], links["target"]]).unique()
         if len(ends) and not pd.Index(data.ids).isin(ends).any():
             raise InputError(
                 f"no edge touches a sensor of {table.name}: the edges' ids are like "
                 f"{listing(ends, 2)}, the readings' like {listing(data.ids, 2)}"
             )
-    return replace(data, sensors=places, edges=links, notes=tuple(options.notes))
+    return replace(data, sensors=places, edges=links, notes=tuple(dict.fromkeys(options.notes)))
+
+
+def _open_readings(source: Source, options: Options) -> tuple[Table, Columns]:
+    table = load(source, readings_role(options), options)
+    counted = options.time_column == ("row",) and table.lookup("row") is None
+    table = filter_rows(prepare(table, options), options)
+    time = time_columns(table, options)
+    if not time:
+        options.notes.append(f"{table.name} has no time column, and is read as one survey")
+        table, time = replace(table, frame=table.frame.assign(step=0)), ["step"]
+    table = without_margins(table, time, options)
+    columns = find_columns(table, time, options)
+    if counted and columns.ids:
+        steps = table.frame.groupby(columns.sensor_of_row).cumcount()
+        table = replace(table, frame=table.frame.assign(row=steps))
+    return table, columns
 
 
 def read_places(

@@ -3,7 +3,9 @@
 import csv
 import glob
 import io
+import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,24 +13,29 @@ from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from stgraph.errors import InputError
 from stgraph.io.readers import arrays, limits, names
 from stgraph.io.readers.delimited import read_delimited
+from stgraph.io.readers.geojson import from_geojson
+from stgraph.io.readers.netcdf import from_xarray, read_netcdf
 from stgraph.io.readers.options import Options
 from stgraph.io.readers.table import Role, Table, make_table, stack
 from stgraph.io.readers.workbook import read_workbook
 
-Source = Any  # a path or pattern, a DataFrame, an xarray object, or a list of these
+Source = Any  # a path or pattern, a frame, an array, an xarray object, or a list of these
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _PARQUET = (".parquet", ".pq")
 _EXCEL = (".xlsx", ".xlsm")
-_TABLES = (".csv", ".tsv", ".txt", ".dat", *_PARQUET, *_EXCEL, *_CODECS)
-_NOT_READ = (".xls", ".ods", ".json", ".geojson", ".pkl", ".pickle", ".npy", ".shp", ".tar", ".7z")
+_NETCDF = (".nc", ".nc4", ".cdf")
+_TABLES = (".csv", ".tsv", ".txt", ".dat", *_PARQUET, *_EXCEL, *_NETCDF, *_CODECS)
+_NOT_READ = (".xls", ".ods", ".pkl", ".pickle", ".shp", ".tar", ".7z")
 # What the libraries raise on a damaged or foreign file.
 _DAMAGE = (
     *(OSError, ValueError, KeyError, EOFError, RuntimeError, SyntaxError, csv.Error),
@@ -135,6 +142,11 @@ def _read_bytes(
         yield _read_parquet(content, file)
     elif name.suffix in _EXCEL:
         yield read_workbook(io.BytesIO(content), file, part, role)
+    elif name.suffix in _NETCDF:
+        yield _from_frame(read_netcdf(file, content.to_pybytes(), options), file)
+    elif name.suffix in (".geojson", ".json"):
+        limits.check_size(content.size, limits.MAX_EXCEL_BYTES, file, "bytes")
+        yield make_table(from_geojson(json.loads(content.to_pybytes()), file), file)
     else:
         limits.check_size(content.size, limits.MAX_BYTES, file, "bytes")
         yield read_delimited(content, file, role, options)
@@ -143,8 +155,10 @@ def _read_bytes(
 def _read_file(path: Path, part: str, role: Role, options: Options) -> list[Table]:
     suffix, file = path.suffix.lower(), str(path)
     try:
-        if suffix in (".nc", ".nc4", ".cdf"):
-            return [_from_frame(arrays.read_netcdf(path, options.value_column), file)]
+        if suffix in _NETCDF:
+            return [_from_frame(read_netcdf(file, None, options), file)]
+        if suffix == ".npy":
+            return [_from_frame(arrays.from_array(np.load(path, mmap_mode="r"), file), file)]
         if suffix in (".h5", ".hdf5", ".hdf"):
             return [_from_frame(arrays.read_hdf5(path, part, options), file)]
         if suffix == ".npz":
@@ -160,21 +174,44 @@ def _read_file(path: Path, part: str, role: Role, options: Options) -> list[Tabl
         raise InputError(f"{file} cannot be read as {suffix or 'text'}: {reason}") from error
 
 
+def _with_partitions(table: Table, folder: PurePath) -> Table:
+    """Folders such as `sensor=A` hold a column that was taken out of their files."""
+    pairs = [part.split("=", 1) for part in folder.parts if re.match(r"\w+=", part)]
+    cells = {name: unquote(cell) for name, cell in pairs if table.lookup(name) is None}
+    codes = np.zeros(len(table.frame), np.int8)
+    columns = {name: pd.Categorical.from_codes(codes, [cell]) for name, cell in cells.items()}
+    return replace(table, frame=table.frame.assign(**columns)) if columns else table
+
+
 def _tables(item: Any, role: Role, options: Options) -> list[Table]:
-    name = f"the {role.name} table"
+    name, library = f"the {role.name} table", type(item).__module__.partition(".")[0]
     if isinstance(item, str | os.PathLike):
         paths, part = _locate(item)
-        return [table for path in paths for table in _read_file(path, part, role, options)]
-    if isinstance(item, pd.Series):
+        root = os.path.commonpath([os.path.abspath(path.parent) for path in paths])
+        return [
+            _with_partitions(table, PurePath(os.path.relpath(path.parent, root)))
+            for path in paths
+            for table in _read_file(path, part, role, options)
+        ]
+    if library == "polars":
+        item = item.to_frame() if hasattr(item, "to_frame") else item
+        item = item.lazy().collect().to_arrow()
+    if library == "xarray":
+        item = from_xarray(item, name, options)
+    elif hasattr(item, "__geo_interface__") or (isinstance(item, dict) and "type" in item):
+        planar = getattr(getattr(item, "crs", None), "is_projected", False)
+        document = getattr(item, "__geo_interface__", item)
+        return [make_table(from_geojson(document, name, planar), name)]
+    elif isinstance(item, pd.Series):
         item = item.to_frame("value" if item.name is None else item.name)
     elif isinstance(item, pa.Table):
-        item = item.to_pandas()
-    elif type(item).__module__.startswith("xarray"):
-        item = arrays.from_xarray(item, name, options.value_column)
+        item = item.to_pandas(date_as_object=False)
+    elif isinstance(item, np.ndarray) and (role.name in ("readings", "edges") or item.dtype.names):
+        item = arrays.from_array(item, f"the {role.name}")
     if not isinstance(item, pd.DataFrame):
         raise InputError(
-            f"{role.name} must be a path, a DataFrame or an xarray object, "
-            f"got {type(item).__name__}"
+            f"the {role.name} must be a path, or a pandas or polars frame with named columns, "
+            f"got {library}.{type(item).__name__}"
         )
     return [_from_frame(item, name)]
 

@@ -24,6 +24,10 @@ class Role:
     name: str
     header_keys: frozenset[str]  # names that tell the header from a title above it
     keeps_text: Callable[[str], bool] = lambda column: True  # `007` must not become 7
+    separator: str | None = None
+    skip_rows: int | None = None
+    column_names: tuple[str, ...] = ()  # of a file that has no header
+    square: bool = False  # whether it may be a matrix of numbers, with no header
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Table:
     separator: str = ""
     channels: tuple[str, ...] = ()  # the columns of readings, where the format tells them
     units: Mapping[str, str] = field(default_factory=dict)  # by column, likewise
+    unnamed: Mapping[str, str] = field(default_factory=dict)  # what is wrong with a column's name
 
     @property
     def name(self) -> str:
@@ -67,20 +72,31 @@ class Table:
             raise self.lacks(f"column {quoted(name)}")
         return found
 
-    def lacks(self, what: str, advice: str = "") -> InputError:
+    def check_named(self, columns: Iterable[str]) -> None:
+        """A blank or repeated name matters only if its column is read."""
+        for name in columns if self.unnamed else ():
+            if name in self.unnamed:
+                raise InputError(self.unnamed[name])
+
+    def lacks(self, what: str, advice: str = "", option: str | None = None) -> InputError:
         present = listing(filter(None, self.columns), most=8)
-        return InputError(f"{self.name}: no {what} among {present}{advice and '; '}{advice}")
+        message = f"{self.name}: no {what} among {present}{advice and '; '}{advice}"
+        return InputError(message, option)
 
     def place(self, position: int) -> str:
         file, row = divmod(int(self.frame.index[position]), _ROWS_PER_FILE)
         return f"{self.files[file]}, row {row}"
 
-    def fault(self, column: str, bad: np.ndarray, problem: str) -> InputError:
+    def fault(
+        self, column: str, bad: np.ndarray, problem: str, option: str | None = None
+    ) -> InputError:
         """The error for the first cell of `column` at which `bad` is true."""
         position = int(np.argmax(bad))
         cell = self.frame[column].iloc[position]
         shown = "an empty cell" if pd.isna(cell) else quoted(cell)
-        return InputError(f"{self.place(position)}, column {quoted(column)}: {shown} {problem}")
+        return InputError(
+            f"{self.place(position)}, column {quoted(column)}: {shown} {problem}", option
+        )
 
     def keep(self, rows: np.ndarray | slice) -> "Table":
         frame = self.frame[rows]
@@ -153,13 +169,19 @@ def make_table(frame: pd.DataFrame, file: str, separator: str = "") -> Table:
     if blank:
         frame = frame.drop(columns=blank)
     names = [names[number] for number in frame.columns]
-    if "" in names[1:]:
-        number = frame.columns[names.index("", 1)] + 1
-        raise InputError(f"{file}: column {number} has cells but no name in the header")
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated:
-        raise InputError(f"{file}: the header names {listing(repeated)} more than once")
-    table = Table(frame.set_axis(names, axis=1), (file,), separator)
+    counts, seen, unnamed = Counter(names), Counter[str](), {}
+    for position, (number, name) in enumerate(zip(frame.columns, names, strict=True)):
+        seen[name] += 1
+        if position and not name:
+            names[position] = f"column {number + 1}"
+            problem = f"column {number + 1} has cells but no name in the header"
+        elif name and counts[name] > 1:
+            names[position] = name if seen[name] == 1 else f"{name} #{seen[name]}"
+            problem = f"the header names {quoted(name)} more than once"
+        else:
+            continue
+        unnamed[names[position]] = f"{file}: {problem}"
+    table = Table(frame.set_axis(names, axis=1), (file,), separator, unnamed=unnamed)
     if names and frame.iloc[:, 0].hasnans:
         table = table.keep(frame.notna().any(axis=1).to_numpy())
     return table
@@ -182,4 +204,13 @@ def stack(tables: Sequence[Table], usual: frozenset[str]) -> Table:
     files = tuple(table.name for table in tables)
     channels = tuple(dict.fromkeys(name for table in tables for name in table.channels))
     frame = make_table(pd.concat(frames), files[0]).frame
-    return Table(frame, files, tables[0].separator, channels, tables[0].units)
+    unnamed = {name: problem for table in tables for name, problem in table.unnamed.items()}
+    units: dict[str, str] = {}
+    for table in tables:
+        for name, unit in table.units.items():
+            if unit and units.setdefault(name, unit) != unit:
+                raise InputError(
+                    f"{table.name} has {quoted(name)} in {quoted(unit)}, an earlier file in "
+                    f"{quoted(units[name])}; convert one"
+                )
+    return Table(frame, files, tables[0].separator, channels, units, unnamed)

@@ -3,14 +3,14 @@
 import warnings
 import zipfile
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import chain, islice
 from typing import IO, Any
 
 import pandas as pd
 
 from stgraph.errors import InputError
 from stgraph.io.readers import limits
-from stgraph.io.readers.delimited import HEAD_ROWS, find_header, known_names
+from stgraph.io.readers.delimited import HEAD_ROWS, column_names, find_header, known_names
 from stgraph.io.readers.extras import require
 from stgraph.io.readers.options import listing
 from stgraph.io.readers.table import Role, Table, make_table, spell
@@ -29,9 +29,16 @@ def _shown(cell: Any) -> str:
     return spell(value)
 
 
-def _rows(sheet: Any, most: int | None = None) -> list[list[str]]:
+def _rows(sheet: Any, most: int | None = None, blanks: set[str] | None = None) -> list[list[str]]:
+    """The cells as text. `blanks` gathers those that are stored, yet have no value."""
     sheet.reset_dimensions()  # some programs record the wrong extent
-    return [[_shown(cell) for cell in row] for row in islice(sheet.iter_rows(), most)]
+    rows = []
+    for row in islice(sheet.iter_rows(), most):
+        rows.append([_shown(cell) for cell in row])
+        if blanks is not None and "" in rows[-1]:
+            stored = (cell for cell in row if cell.value is None and hasattr(cell, "row"))
+            blanks.update(cell.coordinate for cell in stored if cell.data_type == "n")
+    return rows
 
 
 def _choose_sheet(book: Any, file: str, role: Role) -> str:
@@ -49,6 +56,20 @@ def _choose_sheet(book: Any, file: str, role: Role) -> str:
     return titles[0]
 
 
+def _refuse_uncomputed(stream: IO[bytes], file: str, sheet: str, blanks: set[str]) -> None:
+    """A workbook that a program wrote may hold formulas that nothing has calculated."""
+    import openpyxl
+
+    formulas = openpyxl.load_workbook(stream, read_only=True)[sheet]
+    formulas.reset_dimensions()
+    for cell in chain.from_iterable(formulas.iter_rows()):
+        if cell.data_type == "f" and cell.coordinate in blanks:
+            raise InputError(
+                f"{file}#{sheet}: the formula in {cell.coordinate} has no stored value; open the "
+                "workbook in a spreadsheet program, and save it"
+            )
+
+
 def read_workbook(stream: IO[bytes], file: str, sheet: str, role: Role) -> Table:
     openpyxl = require("openpyxl", "excel", f"reading {file}")
     size = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
@@ -59,12 +80,15 @@ def read_workbook(stream: IO[bytes], file: str, sheet: str, role: Role) -> Table
         sheet = sheet or _choose_sheet(book, file, role)
         if sheet not in book.sheetnames:
             raise InputError(f"{file}: no sheet {sheet!r} among {listing(book.sheetnames)}")
-        rows = _rows(book[sheet])
+        blanks: set[str] = set()
+        rows = _rows(book[sheet], None, blanks)[role.skip_rows :]
+        if blanks:
+            _refuse_uncomputed(stream, file, sheet, blanks)
     if not any(map(any, rows)):
         raise InputError(f"{file}#{sheet} is empty")
-    header = find_header(rows[:HEAD_ROWS], role)
     width = max(map(len, rows))
     rows = [row + [""] * (width - len(row)) for row in rows]
-    cells = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1), dtype=object)
-    frame = cells.iloc[header + 1 :].set_axis(cells.iloc[header].tolist(), axis=1)
+    names, first = column_names(rows[:HEAD_ROWS], f"{file}#{sheet}", role)
+    numbers = pd.RangeIndex(first, len(rows)) + (role.skip_rows or 0) + 1
+    frame = pd.DataFrame(rows[first:], numbers, (names + [""] * width)[:width], dtype=object)
     return make_table(frame, f"{file}#{sheet}")

@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo, available_timezones
 import numpy as np
 import pandas as pd
 
-from stgraph.errors import InputError
+from stgraph.errors import bad_option, option
 from stgraph.io.readers import names
 from stgraph.io.readers.dates import Stamps
-from stgraph.io.readers.options import Options, option
+from stgraph.io.readers.options import Options
 from stgraph.io.readers.table import Table
 
 # Tried first, because many zones share each rule and the best known makes the clearest name.
@@ -37,9 +37,9 @@ def _named_zone(name: str) -> tzinfo:
         spelled = {zone.casefold(): zone for zone in available_timezones()}
         if name.casefold() in spelled:
             return ZoneInfo(spelled[name.casefold()])
-        raise InputError(
-            f"timezone {name!r} is not known; give a name such as Europe/Paris, or an offset "
-            "such as +05:30"
+        raise bad_option(
+            "timezone",
+            f"{name!r} is not known; give a name such as Europe/Paris, or an offset such as +05:30",
         ) from None
 
 
@@ -76,11 +76,13 @@ def _from_wall_clock(
         for summer in (True, False)
     )
     if early.hasnans:
+        standard = (wall[early.isna()][0] - pd.Timedelta(hours=12)).tz_localize(zone)
         raise table.fault(
             column,
             early.isna()[codes],
             f"does not exist in {zone}, whose clocks went forward; if the file keeps standard "
-            f"time all year, give its offset, such as {option('timezone', '+01:00')}",
+            f"time all year, give {option('timezone', f'{standard:%z}')}",
+            "timezone",
         )
     rows = np.flatnonzero((early != late)[codes])
     if not len(rows):
