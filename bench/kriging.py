@@ -27,7 +27,7 @@ def planar(sensors: int, steps: int, places: int) -> tuple[Any, pd.DataFrame]:
 def against_pykrige(sensors: int, steps: int, places: int) -> dict[str, Any]:
     data, at = planar(sensors, steps, places)
     model = sg.Kriger(method="kriging", verbose=False).fit(data)
-    fitted, points = model.classical_.ordinary, data.sensors.to_numpy()
+    fitted, points = model.model_.methods["kriging"].variogram, data.sensors.to_numpy()
     # PyKrige's range is three of ours.
     variogram = {"psill": fitted.sill, "range": 3 * fitted.range, "nugget": fitted.nugget}
 
@@ -45,8 +45,7 @@ def against_pykrige(sensors: int, steps: int, places: int) -> dict[str, Any]:
 
 def many_places(places: int) -> dict[str, Any]:
     data, at = planar(200, 24, places)
-    model = sg.Kriger(verbose=False, device="cpu").fit(data)
-    model.chosen_ = "network"  # the default's slowest choice
+    model = sg.Kriger(method="network", verbose=False, device="cpu").fit(data)
     table, seconds = clock(model.predict, data, at)
     assert np.isfinite(table["estimate"]).all()
     return {

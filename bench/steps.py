@@ -22,9 +22,9 @@ from bench.plain.kits import PlainKITS
 from bench.plain.retime import plain_copy
 from bench.plain.tpgcn import PlainTPGCN
 from stgraph.graph import Graph
+from stgraph.jobs.kriging.methods.paper_batches import PaperBatches, PaperSettings
 from stgraph.models import KITS, TPGCN, ReTime
 from stgraph.nn import Episode
-from stgraph.tasks.kriger.paper_lessons import Lessons, Recipe
 from stgraph.training.batch import Pieces
 from stgraph.training.learner import Learner
 from stgraph.training.precision import fast_bfloat16
@@ -46,7 +46,7 @@ class Side(NamedTuple):
 def kits(batch: int, nodes: int, device: torch.device) -> tuple[Side, Side]:
     graph = Graph.from_coordinates(torch.rand(nodes, 2), geographic=False, k=8)
     series = torch.randn(200, nodes, 1, device=device)
-    lessons = Lessons(series, graph, Recipe(batch_size=batch))
+    lessons = PaperBatches(series, graph, PaperSettings(batch_size=batch))
     pieces = lessons.draw(0, np.random.default_rng(0))
     first, ours = pieces[0], KITS().to(device)
     real = first.graph.num_nodes if first.real is None else int(first.real.sum())

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stgraph.baselines.layout import Layout, Sites, cells, neighbourhoods, spans
+from stgraph.baselines.layout import SiteLayout, Sites, cells, neighbourhoods, spans
 from stgraph.baselines.variogram import Variogram
 
 _CHUNK = 1 << 20  # numbers in a temporary array
@@ -45,7 +45,7 @@ def _coefficients(values: np.ndarray, inverse: np.ndarray) -> np.ndarray:
     return result
 
 
-def krige(values: np.ndarray, layout: Layout, variogram: Variogram) -> np.ndarray:
+def krige(values: np.ndarray, layout: SiteLayout, variogram: Variogram) -> np.ndarray:
     """Estimates `[T, P]` from readings `[T, N]`; NaN where all sensors in reach are down."""
     result = np.empty((len(values), len(layout.places)))
     for places, around in neighbourhoods(layout):

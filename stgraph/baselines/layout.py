@@ -41,7 +41,7 @@ class Sites:
 
 
 @dataclass(frozen=True)
-class Layout:
+class SiteLayout:
     """N sensors and P places.
 
     Attributes:
@@ -56,16 +56,16 @@ class Layout:
     def _among(self, nodes: np.ndarray) -> sparse.csr_array | None:
         return None if self.edges is None else self.edges[nodes][:, nodes]
 
-    def hide(self, hidden: np.ndarray) -> "Layout":
+    def hide(self, hidden: np.ndarray) -> "SiteLayout":
         """The sensors marked in the boolean `hidden` become the places."""
         order = np.argsort(hidden, kind="stable")
-        return Layout(self.sensors[~hidden], self.sensors[hidden], self._among(order))
+        return SiteLayout(self.sensors[~hidden], self.sensors[hidden], self._among(order))
 
-    def only(self, places: slice) -> "Layout":
+    def only(self, places: slice) -> "SiteLayout":
         """The same sensors with some of the places."""
         count = len(self.sensors)
         nodes = np.r_[:count, count + np.arange(*places.indices(len(self.places)))]
-        return Layout(self.sensors, self.places[places], self._among(nodes))
+        return SiteLayout(self.sensors, self.places[places], self._among(nodes))
 
     def links(self) -> sparse.csr_array:
         """`[N + P, N]`: the weight that joins a node to a sensor, summed over both directions."""
@@ -98,7 +98,7 @@ def cells(sensors: Sites) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             pending += np.array_split(members[embedded[members, axis].argsort(kind="stable")], 2)
 
 
-def neighbourhoods(layout: Layout) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def neighbourhoods(layout: SiteLayout) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield groups of places with the sensors that they draw on.
 
     A place joins the cell of its nearest sensor, so no other place has a say in its estimate.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stgraph import space
-from stgraph.baselines.layout import Layout, neighbourhoods, spans
+from stgraph.baselines.layout import SiteLayout, neighbourhoods, spans
 
 _CHUNK = 1 << 20  # numbers in a temporary array
 _KERNEL_CUT = 0.1
@@ -37,7 +37,7 @@ def dispersion(values: np.ndarray) -> np.ndarray:
 
 
 def _by_distance(
-    values: np.ndarray, layout: Layout, kernel: Callable[[np.ndarray], np.ndarray]
+    values: np.ndarray, layout: SiteLayout, kernel: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
     result = np.empty((len(values), len(layout.places)))
     for places, around in neighbourhoods(layout):
@@ -49,12 +49,12 @@ def _by_distance(
     return result
 
 
-def inverse_distance(values: np.ndarray, layout: Layout) -> np.ndarray:
+def inverse_distance(values: np.ndarray, layout: SiteLayout) -> np.ndarray:
     """Weights 1 / d². Sensors at the place itself share all the weight while they work."""
     return _by_distance(values, layout, lambda distance: np.maximum(distance, 1e-30) ** -2.0)
 
 
-def edge_mean(values: np.ndarray, layout: Layout, width: float) -> np.ndarray:
+def edge_mean(values: np.ndarray, layout: SiteLayout, width: float) -> np.ndarray:
     """Weights from the edges, in both directions; without edges, `exp(-(d / width)²)` from 0.1."""
     if layout.edges is not None:
         return _weighted_mean(values, layout.links()[len(layout.sensors) :])
@@ -66,7 +66,7 @@ def edge_mean(values: np.ndarray, layout: Layout, width: float) -> np.ndarray:
     return _by_distance(values, layout, kernel)
 
 
-def nearest_working(values: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+def nearest_working(values: np.ndarray, layout: SiteLayout) -> tuple[np.ndarray, np.ndarray]:
     """The reading of the nearest sensor that has one, and the distance to it."""
     distance, index = layout.sensors.nearest(layout.places, 1)
     reading, reach = values[:, index[:, 0]], np.tile(distance.T, (len(values), 1))

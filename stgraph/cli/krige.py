@@ -88,7 +88,7 @@ def _check_placed(table: Any, file: str | None) -> None:
 
 
 def _krige_grid(job: "Job", out: Path, cell: str, crs: str | None, **options: Any) -> None:
-    from stgraph.tasks.raster import plan_raster
+    from stgraph.jobs.kriging.raster import plan_raster
 
     grid = sg.Grid.around(job.data, cell, crs=crs)
     rows = plan_raster(job.model, job.data, grid, out, **options)

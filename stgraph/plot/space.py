@@ -12,11 +12,11 @@ from stgraph.data.rows import row_at
 from stgraph.data.sensor_data import SensorData
 from stgraph.io import read_places
 from stgraph.io.grid import Grid, east_north, sites, stretch
+from stgraph.jobs.kriging.raster import why_no_raster
 from stgraph.plot.style import INK, label, legend_below, map_axes, panels, stamp, styled
-from stgraph.tasks.raster import why_no_raster
 
 if TYPE_CHECKING:
-    from stgraph.tasks.kriger import Kriger
+    from stgraph.jobs.kriging.estimator import Kriger
 
 
 _MOST_NAMES = 12

@@ -6,7 +6,7 @@ from scipy import sparse
 from stgraph.baselines import layout as layouts
 from stgraph.baselines import spatial
 from stgraph.baselines.kriging import krige, leave_one_out
-from stgraph.baselines.layout import Layout, Sites
+from stgraph.baselines.layout import SiteLayout, Sites
 from stgraph.baselines.variogram import Variogram, fit_variogram
 from stgraph.data.metrics import mae
 
@@ -24,7 +24,7 @@ def field(sensors, steps, variogram=VARIOGRAM, gaps=0.2):
     where = sites(rng.uniform(0, 10, (sensors, 2)))
     values = rng.normal(size=(steps, sensors)) @ np.linalg.cholesky(variogram.among(where)).T
     values[rng.random(values.shape) < gaps] = np.nan
-    return values + 50, Layout(where, sites(rng.uniform(0, 10, (9, 2))))
+    return values + 50, SiteLayout(where, sites(rng.uniform(0, 10, (9, 2))))
 
 
 def test_kriging_with_gaps_equals_pykrige_step_by_step():
@@ -70,7 +70,7 @@ def test_the_fit_recovers_a_variogram_and_its_direction():
 
 
 def test_two_sensors_at_one_point_are_not_merged():
-    layout = Layout(sites([[0, 0], [0, 0], [5, 5]]), sites([0, 0]))
+    layout = SiteLayout(sites([[0, 0], [0, 0], [5, 5]]), sites([0, 0]))
     values = np.array([[10.0, 20, 30], [np.nan, 20, 30], [np.nan, np.nan, 30]])
     np.testing.assert_allclose(spatial.inverse_distance(values, layout), [[15], [20], [30]])
     variogram = fit_variogram(values, layout.sensors, universal=True)
@@ -78,12 +78,12 @@ def test_two_sensors_at_one_point_are_not_merged():
 
 
 def test_inverse_distance_weighs_by_the_square():
-    layout = Layout(sites([[1, 0], [0, 2]]), sites([0, 0]))
+    layout = SiteLayout(sites([[1, 0], [0, 2]]), sites([0, 0]))
     assert spatial.inverse_distance(np.array([[0.0, 10]]), layout) == pytest.approx(2)
 
 
 def test_the_nearest_sensor_is_the_nearest_that_works():
-    layout = Layout(sites([[x, 0] for x in range(1, 31)]), sites([0, 0]))
+    layout = SiteLayout(sites([[x, 0] for x in range(1, 31)]), sites([0, 0]))
     values = np.where(np.arange(30) >= np.arange(31)[:, None], np.arange(30.0), np.nan)
     reading, distance = spatial.nearest_working(values, layout)
     np.testing.assert_array_equal(reading[:, 0], [*range(30), np.nan])
@@ -92,6 +92,6 @@ def test_the_nearest_sensor_is_the_nearest_that_works():
 
 def test_the_edge_mean_counts_both_directions():
     edges = sparse.csr_array(([1.0, 3.0], ([2, 1], [0, 2])), shape=(4, 4))
-    layout = Layout(sites([[0, 0], [1, 1]]), sites([[2, 2], [3, 3]]), edges)
+    layout = SiteLayout(sites([[0, 0], [1, 1]]), sites([[2, 2], [3, 3]]), edges)
     result = spatial.edge_mean(np.array([[8.0, 4], [8, np.nan]]), layout, width=1)
     np.testing.assert_array_equal(result, [[5, np.nan], [8, np.nan]])

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import stgraph as sg
+from stgraph.jobs.kriging.methods import paper_batches
+from stgraph.jobs.kriging.methods.paper_batches import PaperBatches, PaperSettings
 from stgraph.models import KITS
-from stgraph.tasks.kriger import paper_lessons
-from stgraph.tasks.kriger.paper_lessons import Lessons, Recipe
 from stgraph.training import memory
 from stgraph.training.learner import Learner
 from stgraph.training.run import Run
@@ -18,7 +18,7 @@ def trained(*, fixed_size=False):
     graph = sg.Graph.from_coordinates(torch.rand(20, 2), geographic=False, k=3)
     series = torch.randn(30, 20, 1, dtype=torch.float64)
     series = series.where(torch.rand(30, 20, 1) < 0.8, torch.nan)
-    lessons = Lessons(series, graph, Recipe(window=4, batch_size=3), fixed_size)
+    lessons = PaperBatches(series, graph, PaperSettings(window=4, batch_size=3), fixed_size)
     model = KITS(width=8).double()
     learner = Learner(model, lessons.loss, Schedule(steps=1), Run())
     for step in range(12):
@@ -29,7 +29,7 @@ def trained(*, fixed_size=False):
 def test_padding_and_pieces_change_nothing(monkeypatch):
     expected = trained()
     torch.testing.assert_close(trained(fixed_size=True), expected)
-    monkeypatch.setattr(paper_lessons, "_CPU_CELLS", 1)
+    monkeypatch.setattr(paper_batches, "_CPU_CELLS", 1)
     torch.testing.assert_close(trained(), expected)
 
 

@@ -115,22 +115,24 @@ def test_held_out_readings_reach_nothing_but_the_score(weather, options, tmp_pat
 def test_evaluate_scores_every_method_on_the_same_cells(weather):
     data, _ = weather
     result = sg.evaluate(kriger(), data, hidden=data.ids[:4])
-    assert set(result.scores.index) == {"network", *sg.Kriger.methods} - {"kits-paper"}
+    assert set(result.scores.index) == {"default", *sg.Kriger.methods} - {"kits-paper"}
     assert set(result.scores["cells"]) == {data.mask[76:, :4].sum()}
     others = np.nanmean(data.values[76:, 4:], axis=1, keepdims=True)
     expected = np.nanmean(np.abs(data.values[76:, :4] - others))
     assert result.scores.loc["mean", "MAE"] == pytest.approx(expected)
 
 
-def test_the_default_falls_back_to_the_best_classical_method(weather, capsys):
+def test_the_default_is_the_blend_that_it_prints(weather, capsys):
     data, places = weather
     model = kriger(steps=0, verbose=True).fit(data)
-    assert model.chosen_ != "network"
-    assert model.validation_[model.chosen_] == pytest.approx(min(model.validation_.values()))
+    assert "network" not in model.weights_
     printed = capsys.readouterr().err
     assert all(name in printed for name in model.validation_)
-    expected = kriger(method=model.chosen_).fit(data).predict(data, places)
-    pd.testing.assert_frame_equal(model.predict(data, places), expected)
+    expected = sum(
+        weight * kriger(method=name).fit(data).estimate(data, places).estimate
+        for name, weight in model.weights_.items()
+    )
+    np.testing.assert_allclose(model.estimate(data, places).estimate, expected)
 
 
 def test_elevation_helps(weather):
@@ -148,7 +150,7 @@ def test_intervals_cover_and_widen_with_distance():
     assert field.unsupported.all(0).tolist() == [False, True]
 
 
-@pytest.mark.parametrize("method", sg.Kriger.methods)
+@pytest.mark.parametrize("method", ["default", *sg.Kriger.methods])
 def test_gaps_a_dead_step_a_constant_sensor_and_a_far_place(weather, method):
     data, places = weather[0].slice(0, 50), weather[1].copy()
     values = data.values.copy()
@@ -243,7 +245,7 @@ def test_a_model_finds_its_channel_by_name(weather):
     values = np.dstack([data.values + 50, data.values])
     both = replace(data, values=values, channels=("humidity", *data.channels))
     pd.testing.assert_frame_equal(model.predict(both, places), model.predict(data, places))
-    with pytest.raises(sg.InputError, match="fitted on 'temperature'"):
+    with pytest.raises(sg.InputError, match="fitted on the channel 'temperature'"):
         model.predict(replace(both, channels=("a", "b")), places)
 
 

@@ -1,7 +1,8 @@
 """Training the default network on real labels: sensors that are hidden at random."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -9,12 +10,16 @@ from torch import Tensor, nn
 
 from stgraph.baselines import spatial
 from stgraph.baselines.kriging import leave_one_out
-from stgraph.baselines.layout import Layout
+from stgraph.baselines.layout import SiteLayout
+from stgraph.core.method import Estimate, NotApplicable, Split, Trained
 from stgraph.data.metrics import mae
-from stgraph.tasks.kriger.classical import Classical
-from stgraph.tasks.kriger.correction import Correction, candidates
-from stgraph.tasks.kriger.features import EdgeUnits
-from stgraph.tasks.kriger.holdout import Fold, pooled_mae
+from stgraph.jobs.kriging.folds import pooled_mae
+from stgraph.jobs.kriging.methods.base import KrigingMethod
+from stgraph.jobs.kriging.methods.kriging import Kriging
+from stgraph.jobs.kriging.methods.means import FittedEdgeMean
+from stgraph.jobs.kriging.methods.network.features import EdgeUnits
+from stgraph.jobs.kriging.methods.network.fitted import Correction, build_members, candidates
+from stgraph.jobs.kriging.query import Query, Sample
 from stgraph.training.loop import train
 from stgraph.training.run import Run, full_precision
 from stgraph.training.schedule import Schedule
@@ -45,15 +50,14 @@ class _Examples:
         model: Correction,
         ids: Sequence[str],
         values: np.ndarray,
-        layout: Layout,
-        classical: Classical,
+        layout: SiteLayout,
         run: Run,
     ) -> None:
         usable = np.flatnonzero(np.count_nonzero(~np.isnan(values), axis=1) > 1)
         rows = np.sort(run.rng(1).permutation(usable)[: max(64, _TRAINING_CELLS // len(ids))])
         now = values[rows]
         mean, dispersion = _without_each(now)
-        kriged = leave_one_out(now, layout.sensors, classical.universal)
+        kriged = leave_one_out(now, layout.sensors, model.kriging.variogram)
         kriged = np.where(np.isnan(kriged), mean, kriged)
         start = model.start(now, kriged, layout, slice(None))
         model.error = 2 * mae(now, start) or model.deviation
@@ -107,62 +111,70 @@ def _without_each(now: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean + shift, np.sqrt(np.maximum(squares / others - np.square(shift), 0))
 
 
-def fit_correction(
-    ids: Sequence[str],
-    values: np.ndarray,
-    layout: Layout,
-    classical: Classical,
-    folds: Sequence[Fold],
-    *,
-    follows_edges: bool,
-    schedule: Schedule,
-    batch_size: int | None,
-    run: Run,
-) -> tuple[Correction, list[np.ndarray]]:
-    """Train one network for each fold, on the labels of the other sensors.
+@dataclass(frozen=True)
+class Network(KrigingMethod):
+    steps: int = SCHEDULE.steps
+    learning_rate: float = SCHEDULE.learning_rate
+    batch_size: int | None = None
 
-    Returns the model, and each fold's estimates by the network that never scored it. The networks
-    stop together, at the step that is best over all folds: one fold alone is too noisy a judge.
-    """
-    model = Correction(
-        EdgeUnits.fit(layout),
-        follows_edges,
-        centre=float(np.nanmean(values)),
-        deviation=float(np.nanstd(values)) or 1.0,
-        low=float(np.nanmin(values)),
-        high=float(np.nanmax(values)),
-    )
-    examples = _Examples(model, ids, values, layout, classical, run)
-    model.add_members(len(folds), run.device)
-    trained = [torch.from_numpy(~fold.hidden[:, None]).to(run.device) for fold in folds]
-    size = batch_size or min(max(_BATCH_CELLS // len(ids), 2), 128)
+    summary: ClassVar[str] = "A network that corrects kriging, or the mean along the edges"
+    baseline: ClassVar[bool] = False
+    biased: ClassVar[bool] = True
+    uses_covariates: ClassVar[bool] = True
+    uses_edges: ClassVar[bool] = True
 
-    held_out = []
-    for fold in folds:
-        now = fold.values[fold.rows]
-        features = model.features(np.compress(~fold.hidden, ids), fold.values, fold.rows)  # type: ignore[arg-type]
-        kriged = classical.estimate("universal-kriging", now, fold.layout)
-        inputs = model.inputs(now, features, kriged, fold.layout, run.device)
-        held_out.append(
-            (inputs, model.units.edges(fold.layout, run.device).described(), now.shape[1])
+    def fit(self, split: Split[Sample, Query], run: Run) -> Trained:
+        """Train one network for each fold, on the labels of the other sensors.
+
+        The networks stop together, at the step that is best over all folds: one fold alone is too
+        noisy a judge.
+        """
+        sample, folds = split.data, split.folds
+        ids, values, layout = sample.ids, sample.values, sample.layout
+        if len(ids) < MIN_SENSORS or not folds:
+            raise NotApplicable(f"the network needs {MIN_SENSORS} sensors that read at one time")
+        kriged = [Kriging(fold.data.universal).predict(fold.query).mean for fold in folds]
+        linked = [FittedEdgeMean(sample.width).predict(fold.query).mean for fold in folds]
+        model = Correction(
+            kriging=Kriging(sample.universal),
+            units=EdgeUnits.fit(layout),
+            follows_edges=layout.edges is not None
+            and pooled_mae(folds, linked) < pooled_mae(folds, kriged),
+            centre=float(np.nanmean(values)),
+            deviation=float(np.nanstd(values)) or 1.0,
+            low=float(np.nanmin(values)),
+            high=float(np.nanmax(values)),
         )
+        examples = _Examples(model, ids, values, layout, run)
+        model.members = build_members(len(folds), model.units.count).to(run.device)
+        shown = [~np.isin(np.arange(len(ids)), fold.sensor) for fold in folds]
+        trained = [torch.from_numpy(each[:, None]).to(run.device) for each in shown]
+        size = self.batch_size or min(max(_BATCH_CELLS // len(ids), 2), 128)
 
-    def estimates(members: Any) -> list[np.ndarray]:
-        return [
-            model.correct(member, inputs, member.edge_sets(*described), sensors)
-            for member, (inputs, described, sensors) in zip(members, held_out, strict=True)
-        ]
+        held_out = []
+        for fold, start in zip(folds, kriged, strict=True):
+            steps, around = fold.query.steps, fold.query.layout
+            features = model.features(steps.ids, steps.values, steps.rows)
+            inputs = model.inputs(steps.now, features, start, around, run.device)
+            described = model.units.edges(around, run.device).described()
+            held_out.append((inputs, described, len(steps.ids)))
 
-    def loss(members: nn.ModuleList, batches: list[_Batch]) -> Tensor:
-        return torch.stack(list(map(examples.loss, members, batches, trained))).sum()
+        def estimates(members: Any) -> list[np.ndarray]:
+            return [
+                model.correct(member, inputs, member.edge_sets(*described), sensors)
+                for member, (inputs, described, sensors) in zip(members, held_out, strict=True)
+            ]
 
-    train(
-        model.members,
-        lambda step, rng: [examples.draw(rng, size) for _ in folds],
-        loss,
-        lambda members: pooled_mae(folds, estimates(members)),
-        schedule,
-        run,
-    )
-    with full_precision():
-        return model, estimates(model.members)
+        def loss(members: nn.ModuleList, batches: list[_Batch]) -> Tensor:
+            return torch.stack(list(map(examples.loss, members, batches, trained))).sum()
+
+        train(
+            model.members,
+            lambda step, rng: [examples.draw(rng, size) for _ in folds],
+            loss,
+            lambda members: pooled_mae(folds, estimates(members)),
+            replace(SCHEDULE, steps=self.steps, learning_rate=self.learning_rate),
+            run,
+        )
+        with full_precision():
+            return Trained([Estimate(each) for each in estimates(model.members)], lambda: model)

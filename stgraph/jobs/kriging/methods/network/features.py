@@ -8,7 +8,8 @@ from scipy import sparse
 from torch import Tensor
 
 from stgraph import space
-from stgraph.baselines.layout import Layout
+from stgraph.baselines.layout import SiteLayout
+from stgraph.core.records import record
 from stgraph.graph import Graph
 
 CONTEXT = 12  # steps read on each side of an estimate
@@ -56,6 +57,7 @@ class Edges:
         return self.graph.with_weight(weight), features
 
 
+@record("kriging.edge-units")
 @dataclass(frozen=True)
 class EdgeUnits:
     """The sensors' usual spacing, weight and detour, in which edges are measured."""
@@ -66,7 +68,7 @@ class EdgeUnits:
     covariates: np.ndarray
 
     @classmethod
-    def fit(cls, layout: Layout) -> "EdgeUnits":
+    def fit(cls, layout: SiteLayout) -> "EdgeUnits":
         sensors = layout.sensors
         third = space.nearest_others(sensors.points, 3, sensors.geographic)[0][:, -1]
         spacing = float(np.median(third) or np.median(sensors.gaps()))
@@ -83,7 +85,7 @@ class EdgeUnits:
     def count(self) -> int:
         return 2 + 2 * len(self.covariates) + _LINK_FEATURES
 
-    def edges(self, layout: Layout, device: torch.device) -> Edges:
+    def edges(self, layout: SiteLayout, device: torch.device) -> Edges:
         """Each node hears its nearest sensors, and those that an edge joins it to either way."""
         sensors, places = layout.sensors, layout.places
         nodes = len(sensors) + len(places)
@@ -129,7 +131,7 @@ def _length(weight: np.ndarray) -> np.ndarray:
     return np.sqrt(-np.log(weight.clip(np.exp(-4), 1)))
 
 
-def _distance(layout: Layout, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _distance(layout: SiteLayout, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     geographic = layout.sensors.geographic
     points = space.embed(np.vstack([layout.sensors.points, layout.places.points]), geographic)
     return space.chord_to_distance(np.linalg.norm(points[a] - points[b], axis=1), geographic)

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stgraph.core.outputs import check_level
 from stgraph.data.rows import rows_between
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
 from stgraph.io.atomic import PathLike
 from stgraph.io.grid import Grid
 from stgraph.io.raster import Block, check_raster, write_raster
-from stgraph.tasks.intervals import check_level
 
 if TYPE_CHECKING:
-    from stgraph.tasks.kriger import Kriger
+    from stgraph.jobs.kriging.estimator import Kriger
 
 _VALUES_PER_BLOCK = 4_000_000
 _CELLS_PER_BLOCK = 50_000
@@ -30,7 +30,7 @@ def why_no_raster(model: "Kriger", data: SensorData, grid: Grid) -> str | None:
         return "method kits-paper cannot fill a raster: its estimates depend on the other places"
     if data.edges is not None and model.method in ("default", "edge-mean"):
         return "a raster's cells have no edges: leave the edges out, or list the places"
-    for name in model.covariates or ():
+    for name in model.covariate_names:
         if name not in grid.covariates:
             return f"a raster's cells have no {name!r}: leave the covariate out, or list the places"
     return None

@@ -9,12 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from stgraph.baselines import spatial
-from stgraph.baselines.layout import Layout, spans
+from stgraph.baselines.layout import SiteLayout, spans
+from stgraph.core.method import Estimate
+from stgraph.core.records import architecture, record
 from stgraph.graph import Graph
-from stgraph.io.model_file import Tree
+from stgraph.jobs.kriging.methods.base import FittedMethod
+from stgraph.jobs.kriging.methods.kriging import Kriging
+from stgraph.jobs.kriging.methods.network.features import NODE_FEATURES, EdgeUnits, course
+from stgraph.jobs.kriging.query import Query
 from stgraph.models.kits_corrector import KITSCorrector
-from stgraph.tasks.kriger.classical import Classical
-from stgraph.tasks.kriger.features import NODE_FEATURES, EdgeUnits, course
+from stgraph.training.run import full_precision
 
 _CONTEXT_FEATURES = 4
 _KRIGING_WEIGHT = 0.05  # beside edge weights of up to 1: it decides only where those are absent
@@ -32,8 +36,18 @@ class Inputs(NamedTuple):
     context: Tensor
 
 
-@dataclass
-class Correction:
+def _members(count: int, edge_features: int) -> nn.ModuleList:
+    return nn.ModuleList(
+        KITSCorrector(NODE_FEATURES, _CONTEXT_FEATURES, edge_features) for _ in range(count)
+    )
+
+
+build_members = architecture("kriging.correctors", _members)
+
+
+@record("kriging.network")
+@dataclass(kw_only=True)
+class Correction(FittedMethod):
     """The networks, with the units of their inputs.
 
     Attributes:
@@ -43,6 +57,7 @@ class Correction:
         offsets: By id, how far a sensor usually lies from the others' mean.
     """
 
+    kriging: Kriging
     units: EdgeUnits
     follows_edges: bool
     centre: float
@@ -53,13 +68,8 @@ class Correction:
     offsets: dict[str, float] = field(default_factory=dict)
     members: nn.ModuleList = field(default_factory=nn.ModuleList)
 
-    def add_members(self, count: int, device: torch.device) -> None:
-        for _ in range(count):
-            member = KITSCorrector(NODE_FEATURES, _CONTEXT_FEATURES, self.units.count)
-            self.members.append(member.to(device))
-
     def start(
-        self, now: np.ndarray, kriged: np.ndarray, layout: Layout, nodes: slice
+        self, now: np.ndarray, kriged: np.ndarray, layout: SiteLayout, nodes: slice
     ) -> np.ndarray:
         """The estimate to correct at `nodes`, where kriging gives `kriged`."""
         if not self.follows_edges or layout.edges is None:
@@ -96,7 +106,7 @@ class Correction:
         now: np.ndarray,
         features: np.ndarray,
         kriged: np.ndarray,
-        layout: Layout,
+        layout: SiteLayout,
         device: torch.device,
     ) -> Inputs:
         """For the sensors, whose readings are `now`, followed by the places."""
@@ -125,18 +135,13 @@ class Correction:
         ]
         return torch.cat(parts)[:, 0, sensors:, 0].double().cpu().numpy() * self.error + self.centre
 
-    def estimate(
-        self,
-        ids: Sequence[str],
-        values: np.ndarray,
-        rows: np.ndarray,
-        layout: Layout,
-        classical: Classical,
-    ) -> np.ndarray:
-        """`[R, P]` at `rows` of `values` `[T, N]`."""
+    @full_precision()
+    def predict(self, query: Query) -> Estimate:
+        ids, values, rows = query.steps.ids, query.steps.values, query.steps.rows
+        layout = query.layout
         members = cast(list[KITSCorrector], list(self.members))
         device = members[0].output.weight.device
-        result = classical.estimate("universal-kriging", values[rows], layout)
+        result = self.kriging.predict(query).mean
         for places in spans(len(layout.places), max(_PLACES, len(ids))):
             part = layout.only(places)
             described = self.units.edges(part, device).described()
@@ -149,25 +154,7 @@ class Correction:
                 pairs = zip(members, graphs, strict=True)
                 each = [self.correct(member, inputs, sets, len(ids)) for member, sets in pairs]
                 result[span, places] = np.mean(each, axis=0)
-        return result
-
-    def state(self) -> Tree:
-        return {
-            **vars(self),
-            "units": vars(self.units),
-            "offsets": list(self.offsets.items()),
-            "members": [member.state_dict() for member in self.members],
-        }
-
-    @classmethod
-    def restore(cls, state: Tree, device: torch.device) -> "Correction":
-        rebuilt = {"units": EdgeUnits(**state["units"]), "offsets": dict(state["offsets"])}
-        self = cls(**{**state, **rebuilt, "members": nn.ModuleList()})
-        self.add_members(len(state["members"]), device)
-        for member, weights in zip(self.members, state["members"], strict=True):
-            member.load_state_dict(weights)
-        self.members.eval()
-        return self
+        return Estimate(result)
 
 
 def candidates(sensors: int, nodes: int, device: torch.device) -> Tensor | None:

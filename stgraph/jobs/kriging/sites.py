@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from stgraph.baselines.layout import Layout, Sites
+from stgraph.baselines.layout import SiteLayout, Sites
 from stgraph.data.geometry import coordinate_columns, coordinates
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
@@ -54,12 +54,10 @@ def _edge_matrix(data: SensorData, ids: Sequence[str], places: pd.DataFrame) -> 
     return sparse.csr_array((weight[keep], tuple(pairs[:, keep])), shape=(size, size))
 
 
-def prepare(
-    data: SensorData, places: pd.DataFrame | None, covariates: Sequence[str]
-) -> tuple[list[str], np.ndarray, Layout]:
-    """Sensor ids, sorted so that column order cannot matter; readings `[T, N]`; the layout."""
-    order = sorted(range(len(data.ids)), key=data.ids.__getitem__)
-    ids = [data.ids[column] for column in order]
+def site_layout(
+    data: SensorData, ids: Sequence[str], places: pd.DataFrame | None, covariates: Sequence[str]
+) -> SiteLayout:
+    """Of the sensors `ids`, and of `places`."""
     table = sensor_table(data, ids)
     places = table.iloc[:0] if places is None else places
     if coordinate_columns(places) != coordinate_columns(table):
@@ -67,4 +65,10 @@ def prepare(
         raise InputError(f"the places need the columns {columns}, as the sensors have")
     sensors, asked = _sites(table, covariates, "sensor"), _sites(places, covariates, "place")
     edges = None if data.edges is None else _edge_matrix(data, ids, places)
-    return ids, data.values[:, :, 0].take(order, axis=1), Layout(sensors, asked, edges)
+    return SiteLayout(sensors, asked, edges)
+
+
+def sorted_readings(data: SensorData) -> tuple[np.ndarray, np.ndarray]:
+    """Sensor ids, sorted so that column order cannot matter, and their readings `[T, N]`."""
+    order = sorted(range(len(data.ids)), key=data.ids.__getitem__)
+    return np.array(data.ids, object)[order], data.values[:, :, 0].take(order, axis=1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stgraph.baselines.layout import spans
+from stgraph.errors import option
 from stgraph.graph import Graph
 from stgraph.models.kits import KITS, kits_loss
 from stgraph.ops.virtual_nodes import add_virtual_nodes
@@ -22,7 +23,7 @@ _CPU_CELLS = 6144  # in one piece, whose activations then stay in the cache
 
 
 @dataclass(frozen=True)
-class Recipe:
+class PaperSettings:
     """The published settings; `Kriger` describes them."""
 
     window: int = 24
@@ -61,31 +62,31 @@ def pad_nodes(x: Tensor, graph: Graph) -> Tensor:
     return torch.nn.functional.pad(x, (0, 0, 0, graph.num_nodes - x.shape[2]), value=torch.nan)
 
 
-class Lessons:
+class PaperBatches:
     """Random windows of `series` `[T, N, 1]`, on a new graph at each step.
 
     With `fixed_size`, the default on a GPU, graphs are padded so that steps can be replayed.
     """
 
     def __init__(
-        self, series: Tensor, graph: Graph, recipe: Recipe, fixed_size: bool | None = None
+        self, series: Tensor, graph: Graph, settings: PaperSettings, fixed_size: bool | None = None
     ) -> None:
-        self._series, self._graph, self._recipe = series, graph, recipe
+        self._series, self._graph, self._settings = series, graph, settings
         self._fixed_size = series.is_cuda if fixed_size is None else fixed_size
-        self._offsets = np.arange(min(recipe.window, len(series)))
-        virtual = self._unobserved(_SHARE_NOISE) if recipe.increment else 0
+        self._offsets = np.arange(min(settings.window, len(series)))
+        virtual = self._unobserved(_SHARE_NOISE) if settings.increment else 0
         self._most_nodes = graph.num_nodes + virtual
         cells = len(self._offsets) * self._most_nodes
         what = f"one window of {len(self._offsets)} steps at {self._most_nodes:,} nodes"
-        way_out = "shorten window, lower unobserved, or use the default method"
+        way_out = f"shorten {option('window')}, lower {option('unobserved')}, or use the default"
         memory.require(cells * _BYTES_PER_CELL, series.device, what, way_out)
         room = memory.total_bytes(series.device) // 3 // _BYTES_PER_CELL
         self._windows = (room if series.is_cuda else _CPU_CELLS) // cells
 
     def _unobserved(self, noise: float) -> int:
         """How many nodes to add, or how many sensors to hide."""
-        share = min(max(self._recipe.unobserved + noise, 0.01), 0.95)
-        odds = share / (1 - share) if self._recipe.increment else share
+        share = min(max(self._settings.unobserved + noise, 0.01), 0.95)
+        odds = share / (1 - share) if self._settings.increment else share
         return max(1, round(odds * self._graph.num_nodes))
 
     def _grow(self, count: int, rng: np.random.Generator) -> tuple[Graph, Tensor | None]:
@@ -104,19 +105,21 @@ class Lessons:
         count = self._unobserved(rng.uniform(-_SHARE_NOISE, _SHARE_NOISE))
         graph, real, nodes = self._graph, None, self._graph.num_nodes
         # The graph comes first: the host builds it while a GPU still runs the step before.
-        if self._recipe.increment:
+        if self._settings.increment:
             (graph, real), nodes = self._grow(count, rng), nodes + count
         starts = len(self._series) - len(self._offsets) + 1
-        rows = rng.integers(starts, size=(self._recipe.batch_size, 1)) + self._offsets
+        rows = rng.integers(starts, size=(self._settings.batch_size, 1)) + self._offsets
         x = pad_nodes(self._series[torch.from_numpy(rows)], graph)
         mask = ~x.isnan()
         labelled = mask.sum()
         totals = torch.stack([labelled, torch.full_like(labelled, rows.size * nodes)])
-        if not self._recipe.increment:
+        if not self._settings.increment:
             mask &= torch.from_numpy(rng.permutation(nodes) >= count)[:, None].to(x.device)
         return Pieces(
             Piece(x[s], mask[s], graph, real, totals) for s in spans(len(x), self._windows)
         )
 
     def loss(self, network: KITS, piece: Piece) -> Tensor:
-        return kits_loss(network, *piece, labelled=~piece.x.isnan(), cycle=float(self._recipe.ncr))
+        return kits_loss(
+            network, *piece, labelled=~piece.x.isnan(), cycle=float(self._settings.ncr)
+        )

@@ -1,0 +1,1 @@
+"""Estimating readings where there is no sensor."""

@@ -1,0 +1,1 @@
+"""The default's network: a learned correction to a classical estimate."""
