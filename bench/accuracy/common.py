@@ -14,6 +14,11 @@ import torch
 import stgraph as sg
 
 RESULTS = Path(__file__).parent.parent / "results"
+_READING: dict[str, dict[str, Any]] = {
+    "metr-la": {"missing": [0]},
+    # Its price is the mean that was paid, which gives the sales away.
+    "grocery-launches": {"value_column": ["sales", "display", "mailer"]},
+}
 
 
 def folder(name: str) -> Path:
@@ -23,12 +28,13 @@ def folder(name: str) -> Path:
 
 
 def read(name: str) -> Any:
-    """A data set, with its sensors and edges where it has them."""
-    tables = {table: folder(name) / f"{table}.csv" for table in ("sensors", "edges")}
+    """A data set, with its sensors, edges and shared inputs where it has them."""
+    files = {"sensors": "sensors.csv", "edges": "edges.csv", "inputs": "calendar.csv"}
+    tables = {keyword: folder(name) / file for keyword, file in files.items()}
     return sg.read(
         folder(name) / "readings.parquet",
-        missing=[0] if name == "metr-la" else [],
-        **{table: path for table, path in tables.items() if path.exists()},
+        **_READING.get(name, {}),
+        **{keyword: path for keyword, path in tables.items() if path.exists()},
     )
 
 
@@ -49,6 +55,15 @@ def _hardware() -> str:
     if torch.cuda.is_available():
         return torch.cuda.get_device_name()
     return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+
+
+def honesty(name: str, evaluation: Any) -> None:
+    """Store the bias and the coverage of a default's evaluation on the set `name`."""
+    from bench.accuracy.honesty import measure
+
+    row = {"job": evaluation.model.job, "data": name, **measure(evaluation)}
+    store("honesty", [row], ["job", "data"])
+    print(pd.DataFrame([row]).round(1).to_string(index=False), flush=True)
 
 
 def store(name: str, rows: Sequence[dict[str, Any]], keys: Sequence[str]) -> pd.DataFrame:

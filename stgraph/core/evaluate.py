@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -43,12 +43,13 @@ class Backtest:
     rivals: Mapping[str, Any] = field(default_factory=dict)
     answers: dict[int, Points] = field(default_factory=dict)
 
-    def run(self, level: float) -> Iterator[Scored]:
+    def run(self, level: float, only: Sequence[str] | None) -> Iterator[Scored]:
+        """The cases' cells, by `only` these methods if they are given, and by the model's own."""
         for number, case in enumerate(self.trial.cases(self.model)):
             if not np.isnan(case.truth).all():
-                yield self._score(number, case, level)
+                yield self._score(number, case, level, only)
 
-    def _score(self, number: int, case: Case, level: float) -> Scored:
+    def _score(self, number: int, case: Case, level: float, only: Sequence[str] | None) -> Scored:
         model, scored = self.model.model_, ~np.isnan(case.truth)
 
         def flat(values: Any) -> np.ndarray:
@@ -57,7 +58,9 @@ class Backtest:
         def pick(values: np.ndarray) -> np.ndarray:
             return flat(case.first_channel(values) if case.first_channel else values)
 
-        estimates, cells = model.task.answer(model.methods, case.query)
+        needed = [*model.weights, *(model.methods if only is None else only)]
+        methods = {name: method for name, method in model.methods.items() if name in needed}
+        estimates, cells = model.task.answer(methods, case.query)
         cells = cells.map(pick, next(iter(estimates.values())).mean.shape)
         estimates = {name: estimate.map(pick) for name, estimate in estimates.items()}
         found = model.distribution(mix(estimates, model.weights), cells)
@@ -78,6 +81,12 @@ class Backtest:
             bounds = found.quantile(1 - upper), found.quantile(upper)
         keys = {name: flat(key).astype(np.intp) for name, key in case.keys.items()}
         return Scored(flat(case.truth), keys, points | self.answers[number], bounds)
+
+
+def _run(
+    backtests: Sequence[Backtest], level: float, only: Sequence[str] | None = None
+) -> Iterator[Scored]:
+    return (scored for backtest in backtests for scored in backtest.run(level, only))
 
 
 def _ask(case: Case, item: tuple[str, Any]) -> tuple[str, tuple[np.ndarray, np.ndarray]]:
@@ -114,22 +123,29 @@ class Evaluation:
     details: dict[str, pd.DataFrame]
     _data: SensorData
     _tally: Tally
-    _cells: Callable[[], Iterator[Scored]]
+    _backtests: Sequence[Backtest]
 
     @cached_property
-    @device_guard()
     def predictions(self) -> pd.DataFrame:
         """`method, time, sensor, truth, estimate, median, lower, upper` for every scored cell.
 
         The job's own keys, such as `horizon`, follow. Only the model's own rows have bounds.
         """
-        methods, times, parts = list(self.scores.index), self._data.times, []
-        for cells in self._cells():
+        return self.predictions_of(list(self.scores.index))
+
+    @device_guard()
+    def predictions_of(self, methods: Sequence[str], level: float | None = None) -> pd.DataFrame:
+        """As `predictions`, for some methods or at another level. They are worked out anew."""
+        check_level(level)
+        times, parts = self._data.times, []
+        for cells in _run(self._backtests, level or self.level, methods):
             keys = {n: times[x] if n in ("time", "origin") else x for n, x in cells.keys.items()}
             sensor = pd.Categorical.from_codes(keys.pop("sensor"), pd.Index(self._data.ids))
             head = {"time": keys.pop("time"), "sensor": sensor, "truth": cells.truth}
             for code, name in enumerate(methods):
-                lower, upper = cells.bounds if cells.bounds and not code else (np.nan, np.nan)
+                lower, upper = (
+                    cells.bounds if cells.bounds and name == self.model.method else (np.nan, np.nan)
+                )
                 mean, median = cells.points[name]
                 numbers = {"estimate": mean, "median": median, "lower": lower, "upper": upper}
                 method = pd.Categorical.from_codes(np.full(len(mean), code), pd.Index(methods))
@@ -192,10 +208,7 @@ def score_backtests(backtests: Sequence[Backtest], data: SensorData, level: floa
     tally, counts = Tally(trial.by), dict[str, int]()
     naive = naive_errors(data, len(backtests[0].trial.data.times))
 
-    def cells() -> Iterator[Scored]:
-        return (scored for backtest in backtests for scored in backtest.run(level))
-
-    for truth, keys, points, bounds in cells():
+    for truth, keys, points, bounds in _run(backtests, level):
         inside = bounds and (bounds[0] <= truth) & (truth <= bounds[1])
         tally.add(truth, keys, naive, points, inside)
         counts |= {name: counts.get(name, 0) + len(truth) for name in points}
@@ -214,7 +227,7 @@ def score_backtests(backtests: Sequence[Backtest], data: SensorData, level: floa
             f"{len(backtests)} fits, each scored on the rows that follow. The last: {protocol}"
         )
     coverage = float(tally.coverage().iloc[0])
-    evaluation = Evaluation(model, protocol, scores, level, coverage, {}, data, tally, cells)
+    evaluation = Evaluation(model, protocol, scores, level, coverage, {}, data, tally, backtests)
     trial.finish(evaluation)
     return evaluation
 
