@@ -1,0 +1,50 @@
+"""Chronos-2 on the forecasting tests. It is not fitted, and reads 512 steps and the known inputs.
+
+pip install chronos-forecasting && python -m bench.accuracy.chronos [NAME ...]
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+
+from bench.accuracy.common import read, store, timed
+from bench.accuracy.origins import PROTOCOLS, interval_score
+
+CONTEXT = 512
+
+
+def measure(pipeline: Any, name: str) -> dict[str, Any]:
+    data, (horizon, _, known) = read(name), PROTOCOLS[name]
+    channels = {input_: data.channels.index(input_) for input_ in known}
+    tasks, truth = [], []
+    for row in PROTOCOLS[name].first_rows(len(data.times)):
+        for series in data.values.swapaxes(0, 1):
+            past, future = series[max(row - CONTEXT, 0) : row], series[row : row + horizon]
+            task: dict[str, Any] = {"target": past[:, 0]}
+            for key, part in (("past_covariates", past), ("future_covariates", future)):
+                task[key] = {input_: part[:, channel] for input_, channel in channels.items()}
+            tasks.append(task)
+            truth.append(future[:, 0])
+    with timed() as cost:
+        found, _ = pipeline.predict_quantiles(tasks, horizon, [0.1, 0.5, 0.9], batch_size=64)
+    lower, median, upper = torch.cat(found).double().movedim(-1, 0).numpy()
+    error = np.nanmean(np.abs(median - truth))
+    score = interval_score(np.array(truth), lower, upper)
+    return {"data": name, "MAE": error, "interval_score": score, **cost}
+
+
+def main() -> None:
+    from chronos import Chronos2Pipeline
+
+    # Its scaling stays in float32, and bfloat16 makes the network several times as fast.
+    pipeline = Chronos2Pipeline.from_pretrained("amazon/chronos-2", dtype=torch.bfloat16)
+    for name in sys.argv[1:] or PROTOCOLS:
+        row = measure(pipeline, name)
+        store("chronos", [row], ["data"])
+        print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()
