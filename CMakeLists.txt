@@ -5,6 +5,7 @@ set(STGRAPH_CUDA "$ENV{STGRAPH_CUDA}" CACHE STRING "Build the CUDA module: AUTO 
 option(STGRAPH_SANITIZE "Build with AddressSanitizer and UBSan" "$ENV{STGRAPH_SANITIZE}")
 option(STGRAPH_AVX "On x86-64, build AVX2 and AVX-512 kernels beside the baseline" ON)
 option(STGRAPH_SHIM "Build the tests' host emulation of the CUDA kernels, and nothing else" OFF)
+option(STGRAPH_RUNNER "Build the tests' runner of the CPU kernels for an emulator, and nothing else" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -40,11 +41,6 @@ if(MSVC OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang|IntelLLVM"
    OR NOT cxx_std_17 IN_LIST CMAKE_CXX_COMPILE_FEATURES)
   stgraph_build_without("the kernels" "they need GCC or Clang, with C++17")
 endif()
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
-if(NOT Python_FOUND)
-  stgraph_build_without("the kernels" "no Python headers")
-endif()
-find_package(pybind11 CONFIG REQUIRED)
 
 # An op joins the build by having a folder in csrc/ops.
 set(csrc ${PROJECT_SOURCE_DIR}/csrc)
@@ -73,6 +69,17 @@ if(STGRAPH_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O1;-g1;-fsanitize=address,undefined;-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=address,undefined)
 endif()
+
+if(STGRAPH_RUNNER)
+  include(tests/arm/arm.cmake)
+  return()
+endif()
+
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  stgraph_build_without("the kernels" "no Python headers")
+endif()
+find_package(pybind11 CONFIG REQUIRED)
 
 # A top-level Python module: the binding, the table of kernels, and the given sources.
 function(stgraph_add_module name)

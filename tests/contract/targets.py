@@ -7,14 +7,16 @@ from unittest import mock
 import pytest
 import torch
 
-from stgraph.native import backend, instruction_set, modules, record_kernels
+from stgraph.native import Kernel, backend, instruction_set, modules, record_kernels
 from stgraph.native.selection import override
+from tests.arm import emulator
 from tests.shim.build import load_shim
 
 INSTRUCTION_SETS = list(modules.load_module("cpu").targets)
 SHIMS = ["shim-forward", "shim-reverse", "shim-shuffled"]
 GPUS = ["cuda"] if torch.cuda.is_available() and modules.CUDA_BUILT else []
-TARGETS = INSTRUCTION_SETS + SHIMS + GPUS
+EMULATED = ["aarch64"] if emulator.COMMAND else []
+TARGETS = INSTRUCTION_SETS + EMULATED + SHIMS + GPUS
 DEFAULTS = INSTRUCTION_SETS[-1:] + GPUS  # what users get
 
 
@@ -26,6 +28,8 @@ def running_on(target):
         if name == "shim":
             stack.enter_context(override("cuda_stand_in", load_shim()))
             stack.enter_context(mock.patch.dict(os.environ, STGRAPH_SHIM_ORDER=order))
+        elif name == "aarch64":
+            stack.enter_context(mock.patch.object(Kernel, "__call__", emulator.call_emulated))
         elif name != "cuda":
             stack.enter_context(instruction_set(name))
         ran = stack.enter_context(record_kernels())
