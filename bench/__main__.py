@@ -12,7 +12,8 @@ import torch
 import stgraph
 from bench.harness import timing
 from bench.harness.measure import measure
-from bench.harness.summary import RESULTS, format_cell, summarise
+from bench.harness.store import Store, add_out_option
+from bench.harness.summary import format_cell, summarise
 
 
 def available_ops() -> list[str]:
@@ -25,20 +26,26 @@ def run(op: str, options: argparse.Namespace) -> None:
     torch.manual_seed(0)
     cases = importlib.import_module(f"bench.{op}").cases(options.quick, options.device)
     seconds = 0 if options.quick else options.seconds
-    rows = pd.DataFrame(
-        row
-        for case in cases
-        if options.match in case.name
-        for row in measure(case, options.device, seconds)
-    )
-    if rows.empty:
-        raise SystemExit(f"no case of {op} has {options.match!r} in its name")
-    print(f"\n{op}\n{summarise(rows).map(format_cell).to_string(index=False)}", flush=True)
-    if not (options.quick or options.match):
-        RESULTS.mkdir(exist_ok=True)
-        rows = rows.assign(**timing.hardware(options.device), stgraph=stgraph.__version__)
-        path = RESULTS / f"op-{op}-{options.device.type}.csv"
-        rows.to_csv(path, index=False, float_format="%.4g")
+    store = Store(f"op-{op}", options.device, options.out)
+    for case in cases:
+        compiled = [name for name in case.rivals if "compile" in name]
+        if options.match not in case.name or (options.only_compile and not compiled):
+            continue
+        for name in compiled if options.no_compile else ():
+            del case.rivals[name]
+        try:
+            for row in measure(case, options.device, seconds):
+                store.add(row)
+        except torch.OutOfMemoryError:
+            print(f"{case.name}: too large for this GPU", flush=True)
+    if not store.rows:
+        if options.match:
+            raise SystemExit(f"no case of {op} has {options.match!r} in its name")
+        return
+    summary = summarise(pd.DataFrame(store.rows))
+    print(f"\n{op}\n{summary.map(format_cell).to_string(index=False)}", flush=True)
+    if not (options.quick or options.match or options.no_compile or options.only_compile):
+        store.write()
 
 
 def main() -> None:
@@ -47,6 +54,9 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="check small shapes; store nothing")
     parser.add_argument("--match", default="", help="only cases named so; store nothing")
     parser.add_argument("--seconds", type=float, default=0.2, help="to time each variant for")
+    parser.add_argument("--no-compile", action="store_true", help="leave out compiled rivals")
+    parser.add_argument("--only-compile", action="store_true", help="only cases that have one")
+    add_out_option(parser)
     default = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", type=torch.device, default=default)
     options = parser.parse_args()

@@ -169,13 +169,14 @@ def _case(
         start = torch.zeros(n, queries, device=device).scatter_(0, nodes[None], 1)
         ours = Variant(lambda: rwr_topk(moved, nodes, top) if top else rwr(moved, nodes))
 
-    def rival(visits: Callable[[Tensor], Tensor]) -> Variant:
+    def rival(name: str, visits: Callable[[Tensor], Tensor]) -> Variant:
         def function(start: Tensor) -> Tensor:
             x = visits(start)
             p = x / x.sum(0)
             return p.scatter_(0, nodes[None], 0).topk(top, dim=0).values if top else p
 
-        return Variant(function, (start,), torch.t)
+        # The dense solve may go through MAGMA, which a CUDA graph cannot capture.
+        return Variant(function, (start,), torch.t, capturable=name != "dense solve")
 
     problem = _Problem(graph, start)
     notes = [label] + ["restart weights"] * weighted + [f"top {top}"] * bool(top)
@@ -183,7 +184,7 @@ def _case(
     return Case(
         name=f"{queries:,} × {n:,} nodes, {', '.join(notes)}",
         ours=ours,
-        rivals={name: rival(visits) for name, visits in problem.rivals(weighted).items()},
+        rivals={name: rival(name, visits) for name, visits in problem.rivals(weighted).items()},
         bytes_moved=(traffic, 2 * traffic),
         tolerance=1e-3 if weighted else 1e-4,  # the gradient of |p|² is a small difference
     )

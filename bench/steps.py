@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.harness import timing
-from bench.harness.summary import RESULTS
+from bench.harness.store import Store, add_out_option
 from bench.plain.kits import PlainKITS
 from bench.plain.retime import plain_copy
 from bench.plain.tpgcn import PlainTPGCN
@@ -43,7 +43,7 @@ class Side(NamedTuple):
             return sum(self.loss(self.model.eval(), piece) for piece in pieces)
 
 
-def kits(batch: int, nodes: int, device: torch.device) -> tuple[Side, Side]:
+def kits(batch: int, nodes: int, device: torch.device) -> Iterator[Side]:
     graph = Graph.from_coordinates(torch.rand(nodes, 2), geographic=False, k=8)
     series = torch.randn(200, nodes, 1, device=device)
     lessons = PaperBatches(series, graph, PaperSettings(batch_size=batch))
@@ -54,30 +54,34 @@ def kits(batch: int, nodes: int, device: torch.device) -> tuple[Side, Side]:
         pieces = Pieces(
             p._replace(graph=p.graph.to(device), real=p.real.to(device)) for p in pieces
         )
+    yield Side(ours, lessons.loss, pieces)
     x = torch.cat([piece.x for piece in pieces])[:, :, :real]
     dense = x.nan_to_num(), ~x.isnan(), first.graph.to_dense()[:real, :real].to(device)
     plain = PlainKITS(ours, nodes).to(device)
-    return Side(ours, lessons.loss, pieces), Side(plain, lambda model, b: model(*b), dense)
+    yield Side(plain, lambda model, b: model(*b), dense)
 
 
-def tpgcn(batch: int, nodes: int, device: torch.device) -> tuple[Side, Side]:
+def tpgcn(batch: int, nodes: int, device: torch.device) -> Iterator[Side]:
     x, truth = torch.randn(2, batch, 12, nodes, 1, device=device)
     inputs = x, None, *(torch.randint(n, (batch, 12), device=device) for n in (288, 7))
-    ours, plain = TPGCN(nodes, 12, 12, slots_per_day=288, days_per_week=7), PlainTPGCN(nodes)
+    ours = TPGCN(nodes, 12, 12, slots_per_day=288, days_per_week=7)
     with torch.no_grad():
         for weight in ours.parameters():  # no gain of 1 or bias of 0 may hide a difference
             weight += 0.02 * torch.randn_like(weight)
-        plain.copy_weights(ours)
-        results = [model.to(device).eval()(*inputs) for model in (ours, plain)]
-    torch.testing.assert_close(*results, atol=1e-3, rtol=0)
 
     def loss(model: nn.Module, batch: tuple) -> Tensor:
         return (model(*batch) - truth).abs().mean()
 
-    return Side(ours, loss, inputs), Side(plain, loss, inputs)
+    yield Side(ours.to(device), loss, inputs)
+    plain = PlainTPGCN(nodes).to(device)
+    with torch.no_grad():
+        plain.copy_weights(ours)
+        results = [model.eval()(*inputs) for model in (ours, plain)]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=0)
+    yield Side(plain, loss, inputs)
 
 
-def retime(batch: int, steps: int, device: torch.device) -> tuple[Side, Side]:
+def retime(batch: int, steps: int, device: torch.device) -> Iterator[Side]:
     truth = torch.randn(batch, 1, steps, device=device)
     episode = Episode(
         truth.where(torch.rand_like(truth) < 0.2, torch.nan),
@@ -91,15 +95,18 @@ def retime(batch: int, steps: int, device: torch.device) -> tuple[Side, Side]:
     def loss(model: nn.Module, batch: Episode) -> Tensor:
         return (model(batch) - truth).square().mean()
 
-    return Side(ours, loss, episode), Side(plain, loss, episode)
+    yield Side(ours, loss, episode)
+    yield Side(plain, loss, episode)
 
 
-# The builder, what its size counts, and (batch, size) on the CPU and on a GPU.
+# What builds ours and then the plain model, what its size counts, and (batch, size) on the CPU and
+# on a GPU.
 MODELS = {
     "kits": (kits, "sensors", [(32, 207), (32, 36)], [(32, 207), (32, 883)]),
     "tpgcn": (tpgcn, "nodes", [(64, 170), (2, 883)], [(64, 170), (64, 883)]),
     "retime": (retime, "steps", [(32, 24), (32, 96)], [(32, 24), (207, 24)]),
 }
+SCALE = {"kits": [(32, 11_160)], "tpgcn": [(16, 8_600)]}  # far beyond the plain models
 
 
 def allow_tf32(allowed: bool) -> None:
@@ -117,22 +124,54 @@ def _step(side: Side, run: Run, *, replay: bool) -> timing.Call:
 
 
 def measure(
-    ours: Side, plain: Side, run: Run, seconds: float, compiled: bool
+    ours: Side, plain: Side | None, run: Run, seconds: float, compiled: bool
 ) -> Iterator[dict[str, Any]]:
-    calls = {"stgraph": _step(ours, run, replay=True), "plain": _step(plain, run, replay=False)}
-    if compiled:
-        model = torch.compile(copy.deepcopy(plain.model), dynamic=False)
-        calls["compiled"] = _step(plain._replace(model=model), run, replay=False)
     # A replay allocates nothing: its memory is that of the step which it captured.
-    eager = calls | {"stgraph": _step(ours, run, replay=False)}
+    peaks = {"stgraph": timing.peak_bytes(_step(ours, run, replay=False), run.device)}
+    calls = {"stgraph": _step(ours, run, replay=True)}
+    rivals = {} if plain is None else {"plain": plain}
+    if plain is not None and compiled:
+        model = torch.compile(copy.deepcopy(plain.model), dynamic=False)
+        rivals["compiled"] = plain._replace(model=model)
+    for name, rival in rivals.items():
+        try:
+            step = _step(rival, run, replay=False)
+            calls[name], peaks[name] = step, timing.peak_bytes(step, run.device)
+        except torch.OutOfMemoryError:
+            print(f"{name}: too large for this GPU", flush=True)
     for name, (low, median, high) in timing.quartiles(calls, run.device, seconds).items():
         yield {
             "variant": name,
             "median_ms": 1e3 * median,
             "q25_ms": 1e3 * low,
             "q75_ms": 1e3 * high,
-            "peak_mb": timing.peak_bytes(eager[name], run.device) / 1e6,
+            "peak_mb": peaks[name] / 1e6,
         }
+
+
+def run_model(name: str, options: argparse.Namespace) -> None:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    precisions = ("float32", "bfloat16")[: 1 + fast_bfloat16(device)]
+    build, unit, on_cpu, on_gpu = MODELS[name]
+    shapes = SCALE.get(name, []) if options.scale else on_cpu if device.type == "cpu" else on_gpu
+    store = Store(f"{'scale' if options.scale else 'step'}-{name}", device, options.out)
+    for batch, size in [(2, 12)] if options.quick else shapes:
+        torch.manual_seed(0)
+        allow_tf32(False)
+        sides = build(batch, size, device)
+        ours, plain = next(sides), None if options.scale else next(sides)
+        if plain is not None:
+            torch.testing.assert_close(ours.value(), plain.value(), rtol=1e-3, atol=0)
+        allow_tf32(True)
+        for precision in precisions:
+            run = Run(device=device, precision=precision)
+            compiled = options.compile and not store.rows
+            case = {"case": f"batch {batch}, {size} {unit}", "precision": precision}
+            for row in measure(ours, plain, run, 0 if options.quick else 1.2, compiled):
+                store.add(case | row)
+    print(f"\n{name}\n{pd.DataFrame(store.rows).round(1).to_string(index=False)}", flush=True)
+    if store.rows and not options.quick:
+        store.write()
 
 
 def main() -> None:
@@ -140,32 +179,13 @@ def main() -> None:
     parser.add_argument("--model", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--quick", action="store_true", help="check a small shape; store nothing")
     parser.add_argument("--compile", action="store_true", help="compile the first plain model too")
+    parser.add_argument("--scale", action="store_true", help="ours alone, on a very large network")
+    add_out_option(parser)
     options = parser.parse_args()
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    precisions = ("float32", "bfloat16")[: 1 + (device.type == "cuda" or fast_bfloat16(device))]
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     timing.keep_freed_pages()
     for name in options.model:
-        build, unit, on_cpu, on_gpu = MODELS[name]
-        shapes = [(2, 12)] if options.quick else on_cpu if device.type == "cpu" else on_gpu
-        rows = []
-        for batch, size in shapes:
-            torch.manual_seed(0)
-            allow_tf32(False)
-            ours, plain = build(batch, size, device)
-            torch.testing.assert_close(ours.value(), plain.value(), rtol=1e-3, atol=0)
-            allow_tf32(True)
-            for precision in precisions:
-                run = Run(device=device, precision=precision)
-                compiled = options.compile and not rows
-                case = {"case": f"batch {batch}, {size} {unit}", "precision": precision}
-                found = measure(ours, plain, run, 0 if options.quick else 1.2, compiled)
-                rows += [case | row for row in found]
-        table = pd.DataFrame(rows)
-        print(f"\n{name}\n{table.round(1).to_string(index=False)}", flush=True)
-        if not options.quick:
-            path = RESULTS / f"step-{name}-{device.type}.csv"
-            table.assign(**timing.hardware(device)).to_csv(path, index=False, float_format="%.4g")
+        run_model(name, options)
 
 
 if __name__ == "__main__":

@@ -27,12 +27,14 @@ def measure(case: Case, device: torch.device, seconds: float) -> Iterator[dict[s
         variants = {OURS: case.ours} | case.rivals
         calls = {k: _call(v, bool(backward)) for k, v in variants.items() if v.backward >= backward}
         peaks = {k: timing.peak_bytes(call, device) for k, call in calls.items()}
-        if device.type == "cuda":
-            calls = {
-                k: timing.replayed(c) if variants[k].capturable else c for k, c in calls.items()
-            }
+        graphs = {
+            k: timing.replayed(call, device)
+            for k, call in calls.items()
+            if device.type == "cuda" and variants[k].capturable
+        }
         floor = max(case.bytes_moved[backward] / bandwidth, case.flops[backward] / flop_rate)
-        for variant, (low, median, high) in timing.quartiles(calls, device, seconds).items():
+        timed = calls | graphs
+        for variant, (low, median, high) in timing.quartiles(timed, device, seconds).items():
             yield {
                 "case": case.name,
                 "pass": name,
@@ -42,4 +44,5 @@ def measure(case: Case, device: torch.device, seconds: float) -> Iterator[dict[s
                 "q75_ms": 1e3 * high,
                 "floor_ms": 1e3 * floor or None,
                 "peak_mb": peaks[variant] / 1e6,
+                **({"replayed": timed[variant] is not calls[variant]} if graphs else {}),
             }

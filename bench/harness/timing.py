@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from stgraph.native import build_info
+from stgraph.training.replay import REHEARSALS, Replay
 
 Call = Callable[[], Any]
 
@@ -44,16 +45,15 @@ def _time_once(call: Call, device: torch.device) -> float:
     return begin.elapsed_time(end) / 1e3
 
 
-def replayed(call: Call) -> Call:
-    """The call as a CUDA graph, so that launches cost the same for every variant."""
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        call()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        call()
-    return graph.replay
+def replayed(call: Call, device: torch.device) -> Call:
+    """The call as a CUDA graph, so that launches cost the same for every variant.
+
+    One that cannot be captured comes back as it is.
+    """
+    replay = Replay(device)
+    for _ in range(REHEARSALS + 1):
+        replay(lambda _: call(), ())
+    return replay.recordings[()].graph.replay if replay.recordings else call
 
 
 def quartiles(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from stgraph.training.batch import leaves, map_tensors, pinned, to_device
 
-_REHEARSALS = 3
+REHEARSALS = 3
 _MOST_GRAPHS = 8
 
 
@@ -42,7 +42,7 @@ class Replay:
         with torch.cuda.device(self._device):
             if key not in self.recordings:
                 self._seen[key] += 1
-                if self._room and self._seen[key] <= _REHEARSALS:
+                if self._room and self._seen[key] <= REHEARSALS:
                     self._capturable[key] = self._rehearse(step, to_device(batch, self._device))
                     return
                 if not (self._room and self._capturable[key] and self._record(key, step, batch)):
