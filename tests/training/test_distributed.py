@@ -59,7 +59,7 @@ def test_two_processes_train_one_model_stop_together_and_only_the_first_writes(t
 
 def test_the_documented_command_runs_with_flags_that_torchrun_would_claim(tmp_path):
     data, _ = sg.simulate_network(sensors=10, steps=150)
-    np.save(tmp_path / "readings.npy", data.values[..., 0])
-    flags = "--start 2024-01-01 --freq h --horizon 3 --steps 5 --device cpu --out f.csv"
-    torchrun(tmp_path, "-m", "--", "stgraph", "forecast", "readings.npy", *flags.split())
+    pd.DataFrame(data.values[..., 0], columns=data.ids).to_csv(tmp_path / "r.csv", index=False)
+    flags = "--time-column row --start 2024-01-01 --freq 1h --horizon 3 --steps 5 --out f.csv"
+    torchrun(tmp_path, "-m", "--", "stgraph", "forecast", "r.csv", *flags.split(), "--device=cpu")
     assert pd.read_csv(tmp_path / "f.csv")["time"].iloc[0].startswith("2024-01-07")
