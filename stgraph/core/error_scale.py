@@ -45,7 +45,7 @@ def _features(
     found = {**cells.hints} if np.isfinite(limits.low) else {"level": estimate.mean, **cells.hints}
     for name, size in _sizes(estimate, cells, limits):
         ratio = spread if name == "spread" else np.maximum(size, 0) / spread + small[name]
-        found[name] = np.log(ratio, dtype=np.float32)
+        found.setdefault(name, np.log(ratio, dtype=np.float32))
     return found
 
 

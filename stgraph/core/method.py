@@ -57,6 +57,7 @@ class Cells:
         spread: The size of error to expect, in the user's units, up to a factor. It is 0 for a
             cell that is a reading, which then comes back unchanged.
         hints: Numbers on which the logarithm of that factor may depend, such as that of the lead.
+            Those named "spread" and "level" replace the two that depend on the user's units.
         groups: Whole numbers from 0, such as the sensor's, each with a factor of its own; -1 for
             a cell in no group.
         flags: By word, the cells that get it. A later word wins.
