@@ -7,11 +7,11 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `stgraph --help` needs no torch and the ops need no pandas.
 _HOMES = {
-    "ColdStart": "stgraph.tasks.coldstart",
+    "ColdStart": "stgraph.jobs.borrowing.coldstart",
     "Evaluation": "stgraph.tasks.evaluation",
     "Forecaster": "stgraph.tasks.forecaster",
     "Graph": "stgraph.graph",
-    "Imputer": "stgraph.tasks.imputer",
+    "Imputer": "stgraph.jobs.borrowing.imputer",
     "InputError": "stgraph.errors",
     "Kriger": "stgraph.jobs.kriging.estimator",
     "SensorData": "stgraph.data.sensor_data",

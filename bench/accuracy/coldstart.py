@@ -13,9 +13,9 @@ import pandas as pd
 
 import stgraph as sg
 from bench.accuracy.common import folder, read, store, timed
-from stgraph.tasks.evaluation import split_row
-from stgraph.tasks.retrieval.backtest import without
-from stgraph.tasks.retrieval.estimator import ABLATIONS, PAPER
+from stgraph.core.trial import split_row
+from stgraph.jobs.borrowing.database import without
+from stgraph.jobs.borrowing.methods import ABLATIONS, PAPER
 
 
 @dataclass(frozen=True)

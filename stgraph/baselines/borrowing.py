@@ -1,6 +1,7 @@
 """Classical ways to complete a window. Each gives `[B, C, T]`, NaN where it has no answer."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -39,12 +40,22 @@ def regression(episode: Episode) -> Tensor:
     return first_known(interpolate(episode.regression)[0], shifted_references(episode))
 
 
-METHODS: dict[str, Callable[[Episode], Tensor]] = {
-    "known-mean": known_mean,
-    "linear": linear,
-    "reference-mean": weighted_references,
-    "plain-mean": plain_references,
-    "shifted-mean": shifted_references,
-    "regression": regression,
+def own_readings(episode: Episode) -> Tensor:
+    """What is left without references: a line across a gap, or the mean to forecast."""
+    return known_mean(episode) if episode.outside is None else linear(episode)
+
+
+class Rule(NamedTuple):
+    solve: Callable[[Episode], Tensor]
+    borrows: bool = True
+    weighted: bool = True
+
+
+RULES = {
+    "known-mean": Rule(known_mean, borrows=False),
+    "linear": Rule(linear, borrows=False),
+    "reference-mean": Rule(weighted_references),
+    "plain-mean": Rule(plain_references, weighted=False),
+    "shifted-mean": Rule(shifted_references),
+    "regression": Rule(regression),
 }
-SELF_CONTAINED = ("known-mean", "linear")

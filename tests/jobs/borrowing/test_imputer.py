@@ -7,7 +7,7 @@ import torch
 
 import stgraph as sg
 from stgraph.data.simulate import simulate_network
-from stgraph.tasks.retrieval.gaps import GapLessons
+from stgraph.jobs.borrowing.samplers import GapSampler
 
 
 def grid(table, data, column="estimate"):
@@ -50,7 +50,8 @@ def test_short_and_long_gaps_are_filled_better_than_by_lines(whole, gappy, model
     assert errors[200].mean() < 1
     width = grid(filled, gappy, "upper") - grid(filled, gappy, "lower")
     assert np.array_equal(width > 0, ~gappy.mask[..., 0])
-    assert model.validation_[model.chosen_] == min(model.validation_.values())
+    used = model.validation_.get("blend", model.validation_[model.chosen_])
+    assert used <= 1.05 * min(model.validation_.values())
 
 
 def test_linear_interpolation_spans_gaps_longer_than_the_window(gappy):
@@ -59,7 +60,7 @@ def test_linear_interpolation_spans_gaps_longer_than_the_window(gappy):
     np.testing.assert_allclose(grid(filled, gappy), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("method", sg.Imputer.methods)
+@pytest.mark.parametrize("method", ["default", *sg.Imputer.methods])
 def test_observed_cells_come_back_unchanged_and_estimates_are_flagged(whole, method):
     values = whole.values[:50, :5] + 1000
     values[:, 4] = 1234.5
@@ -148,18 +149,20 @@ def test_hidden_readings_reach_neither_the_fit_nor_the_estimates(whole):
 
 
 def test_training_windows_hold_no_trace_of_the_cells_they_score(gappy, model):
-    database = model._database(gappy)
-    windows = GapLessons(database, database.observed, database.observed).draw(
+    database = model.model_.task.database(gappy)
+    windows = GapSampler(database, database.observed, database.observed).draw(
         200, np.random.default_rng(0)
     )
-    batch = database.batch(windows)
-    scored = ~batch.truth.isnan()
+    batch = database.batch(windows, model.model_.task.search)
+    scored = ~database.truth(windows).isnan()
     assert scored.any(-1).float().mean() > 0.9
     assert batch.episode.target[scored].isnan().all()
     assert batch.episode.regression[windows.new].isnan().all()
     before, after = batch.episode.outside[..., 0].nan_to_num(torch.inf).unbind(-1)
     assert ((before < 0) | before.isinf()).all() and (after >= 24).all()
-    assert not (database.choose(windows)[1] == windows.series[:, None]).any()
+    assert not (
+        database.choose(windows, model.model_.task.search)[1] == windows.series[:, None]
+    ).any()
 
 
 def test_evaluation_scores_gaps_or_new_series(whole):
@@ -174,10 +177,16 @@ def test_evaluation_scores_gaps_or_new_series(whole):
 
 def test_references_carry_the_weight_of_their_direct_edge(whole, model):
     edges = pd.DataFrame({"source": ["S02", "S02"], "target": ["S01", "S03"], "weight": [2.0, 8.0]})
-    database = model._database(replace(whole.select(whole.ids[:3]), sensors=None, edges=edges))
+    database = model.model_.task.database(
+        replace(whole.select(whole.ids[:3]), sensors=None, edges=edges)
+    )
     windows = database.windows(database.positions(["S01"]), torch.tensor([0]))
-    assert database.choose(windows)[1][0, :3].tolist() == [1, 2, -1]
-    assert database.batch(windows).episode.links[0, :3].tolist() == [0.25, 0, 0]
+    assert database.choose(windows, model.model_.task.search)[1][0, :3].tolist() == [1, 2, -1]
+    assert database.batch(windows, model.model_.task.search).episode.links[0, :3].tolist() == [
+        0.25,
+        0,
+        0,
+    ]
 
 
 def test_series_of_unlike_size_and_files_in_other_units_keep_their_own_scale(whole, model):

@@ -1,4 +1,3 @@
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -91,7 +90,7 @@ def test_a_small_shop_borrows_its_shape_from_large_ones(others_differ_by):
     table = pd.DataFrame({"kind": "bakery"}, index=ids)
     data = sg.SensorData(sales[:70, :, None], pd.RangeIndex(70), ids, sensors=table)
     fitted = quick(steps=20).fit(data.select(ids[:-1]))
-    assert fitted.units_.proportional == (others_differ_by == "factor")
+    assert fitted.model_.task.units.proportional == (others_differ_by == "factor")
     forecast = fitted.predict(hide(data, ["small"], 3))
     assert list(forecast["time"]) == list(range(70, 77))
     np.testing.assert_allclose(forecast["estimate"], sales[70:, -1], rtol=0.1)
@@ -115,9 +114,9 @@ def test_training_and_backtest_windows_read_nothing_after_their_origin(shop):
     changed = shop.with_values(shop.values * np.where(np.arange(140) < 100, 1, 9)[:, None, None])
     episodes = []
     for data in (shop, changed):
-        database = fitted._database(data, data.ids)
+        database = fitted.model_.task.database(data, data.ids)
         windows = database.windows(database.positions(NEW), torch.full((3,), 100), 5)
-        episodes.append(database.batch(windows).episode[:3])
+        episodes.append(database.batch(windows, fitted.model_.task.search).episode[:3])
     torch.testing.assert_close(*episodes, rtol=0, atol=0, equal_nan=True)
 
 
@@ -159,9 +158,27 @@ def test_discontinued_series_are_not_borrowed_from(past, model):
     assert len(second) == len(first) and first[0] not in set(second)
 
 
-def test_the_default_never_keeps_a_model_that_lost(model):
-    assert set(model.validation_) == {"network", *sg.ColdStart.classical}
-    assert model.validation_[model.chosen_] == min(model.validation_.values())
+def test_the_default_is_as_good_as_its_best_method(model):
+    assert {"network", "known-mean", "reference-mean", "shifted-mean"} <= set(model.validation_)
+    used = model.validation_.get("blend", model.validation_[model.chosen_])
+    assert used <= 1.05 * min(model.validation_.values())
+
+
+def test_a_methods_score_is_its_own(shop):
+    first, *others = (
+        sg.evaluate(quick(method=method, steps=1), shop, new=NEW, history=[0], stride=7).scores
+        for method in ("default", "known-mean", "retime-paper")
+    )
+    rows = ["known-mean", "reference-mean", "shifted-mean"]
+    for scores in others:
+        pd.testing.assert_frame_equal(scores.loc[rows, :"bias"], first.loc[rows, :"bias"])
+
+
+def test_another_model_is_scored_on_the_same_cells(shop):
+    rival = {"again": quick(method="shifted-mean")}
+    options = {"new": NEW, "history": [0, 3], "stride": 9}
+    scores = sg.evaluate(quick(method="shifted-mean"), shop, against=rival, **options).scores
+    assert scores.loc["again", "MAE"] == pytest.approx(scores.loc["shifted-mean", "MAE"], rel=1e-4)
 
 
 def test_a_saved_model_holds_no_readings_and_forecasts_the_same(past, model, tmp_path):
@@ -216,7 +233,7 @@ def test_data_too_short_to_train_on_still_give_an_answer(past):
         ({"horizon": 0}, "horizon"),
         ({"horizon": 10_000}, "336"),
         ({"restart": 0}, "restart"),
-        ({"period": 500}, "period 500"),
+        ({"period": 500}, "period=500"),
         ({"attributes": ["colour"]}, "'colour'"),
         ({"ablation": "first-order"}, "retime-paper"),
     ],
@@ -257,9 +274,8 @@ def test_a_small_series_borrows_from_large_ones_that_go_below_zero():
     np.testing.assert_allclose(forecast["estimate"], values[77:, -1, 0], atol=1)
 
 
-def test_a_series_without_readings_borrows_even_if_the_known_mean_won(past, model):
-    plain = copy.copy(model)
-    plain.chosen_ = "known-mean"
+def test_the_known_mean_of_a_series_without_readings_is_borrowed(past):
+    plain = quick(method="known-mean").fit(past)
     forecast = wide(plain.predict(past, ["P01", "P04"]))
     assert forecast["P01"].std() < 1e-9 < forecast["P04"].std()
     assert set(plain.references(past, ["P01", "P04"])["sensor"]) == {"P04"}

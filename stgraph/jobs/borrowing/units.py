@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from stgraph.core.records import record
 from stgraph.data.scaling import Scaler
 from stgraph.data.sizes import SizeModel
 from stgraph.nn.episode import Episode, first_known, weighted_mean
@@ -18,6 +19,10 @@ _CHANCE = 0.25
 _UNLIKE = 50
 
 
+record("borrowing.sizes")(SizeModel)
+
+
+@record("borrowing.units")
 @dataclass(frozen=True)
 class Units:
     """How readings become the network's inputs. Arrays are `[C, 1]`.

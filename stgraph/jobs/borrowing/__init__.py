@@ -1,0 +1,1 @@
+"""Cold start and gap filling: the jobs that borrow from related series."""

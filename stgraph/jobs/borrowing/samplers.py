@@ -1,0 +1,163 @@
+"""Windows in which known readings are hidden, to learn from and to validate on."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stgraph.baselines.regression import LEAST_ROWS
+from stgraph.jobs.borrowing.database import Presence, TargetWindows
+from stgraph.jobs.borrowing.futures import ForecastDatabase
+from stgraph.jobs.borrowing.gaps import GapDatabase, GapWindows
+
+_COPIED_GAPS = 0.7
+
+
+class Sampler(Protocol):
+    """A source of windows. Its length is the number of cells that it may score."""
+
+    def __len__(self) -> int: ...
+
+    def draw(self, count: int, rng: np.random.Generator) -> TargetWindows: ...
+
+
+class CellSet:
+    """A set of (series, row) cells to draw from."""
+
+    def __init__(self, mask: Tensor) -> None:
+        self._mask, self._flat = mask, np.flatnonzero(mask.numpy())
+
+    def __len__(self) -> int:
+        return len(self._flat)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        series, row = np.divmod(rng.choice(self._flat, count), self._mask.shape[1])
+        return torch.from_numpy(series), torch.from_numpy(row)
+
+    def draw_from(self, series: Tensor, rng: np.random.Generator) -> Tensor:
+        """A row for each of `series`, or -1 for one that has no cell."""
+        if not len(self):
+            return torch.full_like(series, -1)
+        rows = self._mask.shape[1]
+        first, end = (np.searchsorted(self._flat, (series.numpy() + i) * rows) for i in (0, 1))
+        chosen = self._flat.take(rng.integers(first, np.maximum(end, first + 1)), mode="clip")
+        return torch.from_numpy(np.where(end > first, chosen % rows, -1))
+
+    def contain(self, series: Tensor, steps: Tensor) -> Tensor:
+        """Whether `series [B]` at `steps [B, T]` is in the set."""
+        inside = steps.clamp(0, self._mask.shape[1] - 1)
+        return self._mask[series[:, None], inside] & (inside == steps)
+
+
+class ForecastSampler:
+    """Draws windows in which an established series plays a new one."""
+
+    def __init__(self, database: ForecastDatabase, cells: Tensor) -> None:
+        self._database = database
+        cells = cells & database.observed & database.lends[:, None]
+        cells[:, : database.period] = False  # there is no earlier period to borrow from
+        self._cells = CellSet(cells)
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def draw(self, count: int, rng: np.random.Generator) -> TargetWindows:
+        database = self._database
+        series, row = self._cells.draw(count, rng)
+        origin = row - torch.from_numpy(rng.integers(database.horizon, size=count))
+        # Short histories are the hard and the common case, and a long context would dilute them.
+        share = rng.random(count) ** (2 if database.context >= 8 else 1)
+        history = torch.from_numpy(share * (database.context + 1)).long()
+        windows = database.windows(series, origin.clamp(min=database.period), history)
+        allowed = self._cells.contain(series, database.steps(windows.start))
+        return TargetWindows(
+            series, windows.start, windows.shown, windows.scored & allowed[:, None]
+        )
+
+
+class GapSampler:
+    """Draws windows that lack readings the way the data do.
+
+    One kind opens a gap in a series with history, among the cells `gaps`. Most of these copy a
+    real outage of that series, and of its references at the time. The other kind shows a few
+    points of a series in `newcomers`, as if it were new. They mix as the missing cells do.
+    """
+
+    def __init__(self, database: GapDatabase, gaps: Tensor, newcomers: Tensor) -> None:
+        self._database = database
+        observed, lends = database.observed, database.lends[:, None]
+        self._gaps, self._newcomers = (CellSet(x & observed & lends) for x in (gaps, newcomers))
+        rows = torch.arange(database.rows)
+        # In a long outage of all series there is nothing to learn.
+        alive = Presence(observed.any(0, keepdim=True)).between(
+            torch.zeros_like(rows[:, None]),
+            rows - database.length // 2,
+            rows + database.length // 2,
+        )
+        missing = (
+            database.values.isnan().any(1)
+            & alive.T
+            & torch.from_numpy(database.columns >= 0)[:, None]
+        )
+        # About one cell for each window of an outage, or long ones would count twice over.
+        marks = ~missing.roll(1, 1) | (rows % database.length == 0)
+        self._outages = CellSet(missing & marks & lends)
+        short = observed.sum(1) < min(LEAST_ROWS, database.rows / 2)
+        self._new_share = float((missing[short].sum() / missing.sum().clamp(min=1)).clamp(0.1, 0.9))
+        if not (len(self._gaps) and len(self._newcomers)):
+            self._gaps = self._newcomers = max(self._gaps, self._newcomers, key=len)
+
+    def __len__(self) -> int:
+        return len(self._gaps)
+
+    def draw(self, count: int, rng: np.random.Generator) -> GapWindows:
+        new = rng.binomial(count, self._new_share)
+        kinds = zip(self._draw_new(new, rng), self._draw_gaps(count - new, rng), strict=True)
+        return GapWindows(*map(torch.cat, kinds))
+
+    def _place(self, row: Tensor, rng: np.random.Generator) -> Tensor:
+        """The start of a window that holds `row`, and stays inside the data if it can."""
+        length, rows = self._database.length, self._database.rows
+        start = row - torch.from_numpy(rng.integers(length, size=len(row)))
+        return start.clamp(0, max(rows - length, 0))
+
+    def _draw_new(self, count: int, rng: np.random.Generator) -> tuple[Tensor, ...]:
+        database = self._database
+        series, row = self._newcomers.draw(count, rng)
+        start = self._place(row, rng)
+        scattered = rng.random((count, database.length)) < 0.9 * rng.random((count, 1)) ** 2
+        phase = np.arange(database.length) + rng.integers(840, size=(count, 1))
+        regular = phase % rng.integers(2, 9, (count, 1)) == 0
+        shown = torch.from_numpy(np.where(rng.random((count, 1)) < 0.5, scattered, regular))
+        windows = database.windows(series, start, shown[:, None])
+        scored = windows.scored & self._newcomers.contain(series, database.steps(start))[:, None]
+        return series, start, windows.shown, scored, windows.new, windows.reach, start
+
+    def _draw_gaps(self, count: int, rng: np.random.Generator) -> tuple[Tensor, ...]:
+        database = self._database
+        series, row = self._gaps.draw(count, rng)
+        start = self._place(row, rng)
+        steps = database.steps(start)
+
+        size = (4 * database.length) ** rng.random(count)
+        first = row - torch.from_numpy(size * rng.random(count)).long()
+        end = first + torch.from_numpy(size).ceil().long()
+        # Some of the variables, and at least one.
+        chance = torch.from_numpy(rng.random((count, database.values.shape[1], 1)))
+        lost = chance >= chance.amax(1, keepdim=True) / 2
+        hidden = lost & ((steps >= first[:, None]) & (steps < end[:, None]))[:, None]
+
+        outage = self._outages.draw_from(series, rng)
+        copied = (outage >= 0) & torch.from_numpy(rng.random(count) < _COPIED_GAPS)
+        shift = (outage - row) * copied
+        like = start + shift
+        pattern = database.read(series[:, None], database.steps(like))[:, :, 0].isnan()
+        hidden = pattern.where(copied[:, None, None], hidden)
+        around = database.readings_around(series, like - 1, like + database.length)
+        first = (around[..., 0].amin(1) + 1 - shift).where(copied, first)
+        end = (around[..., 1].amax(1) - shift).where(copied, end)
+
+        reach = torch.stack([first.minimum(start), end.maximum(start + database.length)], 1)
+        scored = hidden & self._gaps.contain(series, steps)[:, None]
+        return series, start, ~hidden, scored, torch.zeros_like(copied), reach, like

@@ -1,0 +1,151 @@
+"""What a fitted cold start or gap filler knows apart from its methods."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stgraph.core.method import Cells, Estimate, Fitted, Task
+from stgraph.core.records import record
+from stgraph.data.sensor_data import SensorData
+from stgraph.jobs.borrowing.database import Batch, Database, established
+from stgraph.jobs.borrowing.futures import ForecastDatabase
+from stgraph.jobs.borrowing.gaps import GapDatabase
+from stgraph.jobs.borrowing.queries import Query
+from stgraph.jobs.borrowing.samplers import Sampler
+from stgraph.jobs.borrowing.search import Search
+from stgraph.jobs.borrowing.solver import Solver
+from stgraph.jobs.borrowing.units import Units
+from stgraph.nn.alignment import base_and_spread
+from stgraph.nn.episode import interpolate
+
+# Steps to the target's nearest reading: 1, 2, 3 to 4, 5 to 8, ..., and more than 64 or none.
+_DISTANCES = torch.tensor([1.0, 2, 4, 8, 16, 32, 64])
+_FARTHEST = 256
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a method may learn from: a database without the held-out cells, and its windows."""
+
+    database: Database
+    sampler: Sampler
+    search: Search
+
+
+@dataclass(frozen=True, kw_only=True)
+class BorrowingTask(Task[Query]):
+    """What the two jobs share.
+
+    Attributes:
+        search: That of every method but the paper's.
+        growth: Of format 1, which has no other model of its errors' size: a factor on the spread
+            without and with history, at each of `_DISTANCES`.
+    """
+
+    units: Units
+    search: Search
+    attributes: Sequence[str] | None
+    growth: np.ndarray | None = None
+
+    def answer(
+        self, methods: Mapping[str, Fitted[Query]], query: Query
+    ) -> tuple[dict[str, Estimate], Cells]:
+        """The flag "fallback" is that of the first of `methods`, the heaviest."""
+        estimates: dict[str, list[Estimate]] = {name: [] for name in methods}
+        cells, first = [], next(iter(methods.values()))
+        for piece in query.pieces():
+            for name, method in methods.items():
+                estimates[name].append(estimate := method.predict(piece))
+            described = self.cells(piece, first if isinstance(first, Solver) else None)
+            cells.append(described.map(np.asarray, estimate.mean.shape))
+        return {name: Estimate.join(parts) for name, parts in estimates.items()}, Cells.join(cells)
+
+    def cells(self, query: Query, method: Solver | None = None) -> Cells:
+        def describe(batch: Batch) -> tuple[Tensor, Tensor]:
+            episode = batch.episode
+            lonely = (~episode.has_references).expand_as(episode.target)
+            fallback = lonely if method is None else method.falls_back(batch)
+            numbers = torch.stack(torch.broadcast_tensors(fallback, *self._uncertainty(batch)))
+            return numbers, lonely if self.growth is None else fallback
+
+        fallback, spread, relative, level, distance, history = query.gather(self.search, describe)
+        lowest, highest = (extreme[query.channel] for extreme in query.database.extremes)
+        return Cells(
+            spread,
+            hints={"spread": relative, "level": level, "distance": distance, "history": history},
+            flags={"fallback": fallback > 0.5},
+            lowest=lowest,
+            highest=highest,
+        )
+
+    def _uncertainty(self, batch: Batch) -> tuple[Tensor, ...]:
+        """The spread in original units, and then the hints, which hold in any units."""
+        episode = batch.episode
+        _, back, ahead = interpolate(episode.target, episode.outside)
+        distance, history = back.minimum(ahead), torch.tensor(False)
+        if episode.regression is not None:
+            history = ~episode.regression.isnan().all(-1, keepdim=True)
+        # With nothing to borrow, an estimate can be off by as much as the data vary.
+        base, relative = base_and_spread(episode)
+        relative = relative.where(episode.has_references, relative.clamp(min=1))
+        spread = relative * batch.unit
+        if self.growth is not None:
+            spread = (
+                spread
+                * torch.tensor(self.growth)[history.long(), torch.bucketize(distance, _DISTANCES)]
+            )
+        return spread, relative.log(), base, distance.clamp(1, _FARTHEST).log(), history
+
+
+@record("borrowing.cold-start")
+@dataclass(frozen=True, kw_only=True)
+class ColdStartTask(BorrowingTask):
+    context: int
+    horizon: int
+    period: int
+
+    metric: ClassVar[str] = "RMSE"
+
+    def database(
+        self, data: SensorData, lenders: Sequence[str] | None = None, asked: Sequence[str] = ()
+    ) -> ForecastDatabase:
+        return ForecastDatabase(
+            data,
+            self.units,
+            established(data, self.context + 1) if lenders is None else lenders,
+            asked,
+            attributes=self.attributes,
+            context=self.context,
+            horizon=self.horizon,
+            period=self.period,
+        )
+
+
+@record("borrowing.gaps")
+@dataclass(frozen=True, kw_only=True)
+class GapTask(BorrowingTask):
+    window: int
+
+    def database(
+        self,
+        data: SensorData,
+        lenders: Sequence[str] | None = None,
+        *,
+        correlation: bool = True,
+        held: Tensor | None = None,
+    ) -> GapDatabase:
+        if lenders is None:
+            lenders = established(data, min(self.window, len(data.times)) // 2 + 1)
+        return GapDatabase(
+            data,
+            self.units,
+            lenders,
+            attributes=self.attributes,
+            correlation=correlation,
+            length=self.window,
+            held=held,
+        )
