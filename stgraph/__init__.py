@@ -17,6 +17,7 @@ _HOMES = {
     "SensorData": "stgraph.data.sensor_data",
     "backend": "stgraph.native",
     "Grid": "stgraph.io.grid",
+    "find_faults": "stgraph.faults",
     "krige_raster": "stgraph.jobs.kriging.raster",
     "simulate_network": "stgraph.data.simulate",
     "write": "stgraph.io.write",

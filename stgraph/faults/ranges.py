@@ -7,6 +7,7 @@ import numpy as np
 
 TAIL = 0.05  # of the readings, on either side, lie outside the usual range
 FEWEST = 20  # readings that give a sensor a range of its own
+MAD_TO_DEVIATION = 1.4826
 _SAMPLE_ROWS = 400
 _BLOCK_CELLS = 1 << 20
 
@@ -27,6 +28,8 @@ def quantiles(series: np.ndarray, shares: Sequence[float]) -> np.ndarray:
 
     This is many times faster than `np.nanquantile`, and silent where there are no readings.
     """
+    if not series.shape[-1]:
+        return np.full((len(shares), *series.shape[:-1]), np.nan, series.dtype)
     ordered = np.sort(series, axis=-1)
     last = np.maximum(np.count_nonzero(~np.isnan(series), axis=-1, keepdims=True) - 1, 0)
     places = np.array(shares) * last

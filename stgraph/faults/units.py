@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stgraph.faults.ranges import FEWEST, Ranges, are_counts, median, sample_rows
+from stgraph.faults.ranges import FEWEST, MAD_TO_DEVIATION, Ranges, are_counts, median, sample_rows
 
-MAD_TO_DEVIATION = 1.4826
 _FEWEST_SENSORS = 4
 _LIKE_IN_SIZE = 0.6  # deviation of the sensors' log sizes, above which they are unlike anyway
 _SAME_IN_SIZE = 0.15
@@ -23,7 +22,7 @@ class _Scale(NamedTuple):
     high: float
 
 
-_TEMPERATURES = (
+TEMPERATURES = (
     _Scale("degrees Fahrenheit among Celsius", 1.8, 32, -50, 50),
     _Scale("degrees Celsius among Fahrenheit", 1 / 1.8, -32 / 1.8, -58, 122),
     _Scale("kelvin among degrees Celsius", 1, 273.15, -90, 100),
@@ -96,7 +95,7 @@ def _temperatures(values: np.ndarray, ranges: Ranges, explained: list[int]) -> d
     lopsided = long.any() and not (centre - low) / 2.5 <= high - centre <= 1.7 * (centre - low)
     counts = are_counts(ranges.centre[ranges.count > 0])
     found: dict[int, str] = {}
-    for scale in _TEMPERATURES:
+    for scale in TEMPERATURES:
         if not scale.low <= low <= high <= scale.high:
             continue
         miss = np.abs((ranges.centre - scale.offset) / scale.gain - centre)
@@ -115,3 +114,9 @@ def _temperatures(values: np.ndarray, ranges: Ranges, explained: list[int]) -> d
     others = np.delete(distance, [*found, *explained])
     far = np.count_nonzero(others > 0.6 * distance[list(found)].min())
     return found if far <= 1 + len(others) // 500 else {}
+
+
+def is_conversion(factor: float) -> bool:
+    """Whether `factor` is near a power of ten."""
+    power = np.log10(factor)
+    return bool(abs(power) > 0.5 and abs(power - round(power)) < 0.1)

@@ -1,0 +1,71 @@
+"""Single readings that leave both their own series and the other sensors."""
+
+import numpy as np
+
+from stgraph.faults.estimate import Estimates
+from stgraph.faults.ranges import FEWEST, MAD_TO_DEVIATION, blocks, median, quantiles, sample_rows
+from stgraph.faults.table import Fault
+
+_LEAST_JUMP = 2.0  # of the sensor's deviations
+_LEAST_SCORE = 4.0  # times the step that the sensor exceeds once in twenty
+_OVER_USUAL = 2.0  # times the largest score of the median sensor
+_USUAL_RATIO = 5  # deviations of the log ratio to the estimate
+_ALONE = 0.75  # of its error must be gone at the steps on either side
+_WITNESS_SHARE = 0.2
+
+
+def _jump(x: np.ndarray) -> np.ndarray:
+    """How far each step of `[n, T]` stands out from both of its neighbours, with its sign."""
+    step = np.pad(np.diff(x), ((0, 0), (1, 1)), constant_values=np.nan)
+    low, high = np.fmin(step[:, :-1], -step[:, 1:]), np.fmax(step[:, :-1], -step[:, 1:])
+    return np.fmax(low, 0) + np.fmin(high, 0)
+
+
+def spikes(found: Estimates, judged: np.ndarray) -> list[Fault]:
+    """Of the sensors that are `judged`. Where there is no estimate, the series speaks alone."""
+    sensors, length = found.readings.shape
+    rows, peaks, candidates = sample_rows(length - 1, 1000), np.zeros(sensors), []
+    for block in blocks(sensors, length):
+        x, noise = found.readings[block], found.noise[block]
+        residual = x - found.expected[block]
+        residual = np.where(np.isnan(residual).all(1, keepdims=True), x, residual)
+        steps = np.abs(residual[:, rows + 1] - residual[:, rows])
+        usual = quantiles(steps, [0.95])[0, :, None]
+        usual[(np.count_nonzero(steps > 0, axis=1) < FEWEST)] = np.nan
+        unrest = np.fmax(noise / median(noise[:, rows])[:, None], 1)
+        own = _jump(x)
+        jump = np.sign(own) * _jump(residual)
+        size = np.minimum(np.minimum(jump, np.abs(own)), np.sign(own) * residual)
+        score = size / (usual * np.sqrt(unrest))
+        score[size < _ALONE * np.abs(residual)] = 0  # it builds or decays, as a plume does
+        score[:, -1] = 0  # it may be the start of a new level
+        peaks[block] = np.fmax.reduce(score, axis=1)
+        for column, row in np.argwhere((score >= _LEAST_SCORE) & (size >= _LEAST_JUMP)):
+            candidates.append((block.start + column, row, score[column, row], size[column, row]))
+    peaks = peaks[peaks > 0]
+    limit = _OVER_USUAL * np.median(peaks) if len(peaks) >= 3 else 2 * _LEAST_SCORE
+    return [
+        Fault(column, row, row + 1, "spike")
+        for column, row, score, size in candidates
+        if score >= limit
+        and judged[column]
+        and (score >= 2 * limit or not _is_usual_ratio(found, column, row, rows))
+        and not _seen_by_others(found, column, row, size)
+    ]
+
+
+def _is_usual_ratio(found: Estimates, column: int, row: int, rows: np.ndarray) -> bool:
+    """Whether errors that multiply, as those of concentrations and sales do, account for it."""
+    cells = column, np.r_[row, rows]
+    pair = np.array([found.readings[cells], found.expected[cells]]) - found.zero[column]
+    own, theirs = np.log(np.where(pair > 0, pair, np.nan))
+    ratio = np.abs(own - theirs)
+    return bool(ratio[0] < _USUAL_RATIO * MAD_TO_DEVIATION * median(ratio))
+
+
+def _seen_by_others(found: Estimates, column: int, row: int, size: float) -> bool:
+    """Whether two of the references stand out as well, within a step."""
+    near = np.ix_(found.references[column], range(max(row - 1, 0), row + 2))
+    residual = np.abs(found.readings[near] - found.expected[near])
+    raised = (residual > _WITNESS_SHARE * size) & (residual > 4 * found.noise[near])
+    return bool(np.count_nonzero(raised.any(axis=1)) >= 2)

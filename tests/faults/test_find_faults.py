@@ -1,0 +1,181 @@
+"""`find_faults` names planted faults with their spans, and nothing in sound data."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import stgraph as sg
+from stgraph.cli import main
+from stgraph.data.shop import simulate_shop
+from stgraph.faults import describe, mask_of
+from tests.faults.test_screen import network, readings
+
+DATA = sg.simulate_network(24, 1500, seed=2)[0]
+SPAN, ALL = np.s_[600:900], np.s_[0:1500]
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+SPOIL = {  # name: kind, and the readings that a faulty sensor gives in `span`
+    "stuck": ("stuck", lambda x, span: x[span] * 0 + 14.2),
+    "stuck at zero": ("stuck", lambda x, span: x[span] * 0),
+    "drift": ("drift", lambda x, span: x[span] + np.linspace(0, 10, len(x[span]))),
+    "offset": ("drift", lambda x, span: x[span] - 6),
+    "gain": ("gain", lambda x, span: 3 * x[span]),
+    "low gain": ("gain", lambda x, span: x[span] / 3),
+    "fahrenheit": ("units", lambda x, span: 1.8 * x[span] + 32),
+    "kelvin": ("units", lambda x, span: x[span] + 273.15),
+    "thousandfold": ("units", lambda x, span: 1000 * x[span]),
+    "clock": ("clock", lambda x, span: np.roll(x, 72)[span]),
+    "spike": ("spike", lambda x, span: x[span] + 20),
+    "sentinel": ("spike", lambda x, span: 6553.5),
+}
+
+
+def spoilt(*faults):
+    values = DATA.values.copy()
+    for column, name, span in faults:
+        values[span, column, 0] = SPOIL[name][1](DATA.values[:, column, 0], span)
+    return DATA.with_values(values)
+
+
+def overlap(table, column, span):
+    found, true = mask_of(DATA, table)[:, column], np.zeros(1500, bool)
+    true[span] = True
+    return (found & true).sum() / (found | true).sum()
+
+
+@pytest.mark.parametrize(
+    ("name", "span"),
+    [
+        *[(name, SPAN) for name in list(SPOIL)[:-2]],
+        *[(name, ALL) for name in ("stuck", "drift", "gain", "fahrenheit", "kelvin", "clock")],
+        *[(name, np.s_[400:1500]) for name in ("gain", "fahrenheit", "thousandfold")],
+        *[(name, np.s_[700:701]) for name in ("spike", "sentinel")],
+    ],
+    ids=str,
+)
+def test_a_fault_is_named_with_its_span(name, span):
+    table = sg.find_faults(spoilt((5, name, span)))
+    assert table[["sensor", "kind"]].to_numpy().tolist() == [["S06", SPOIL[name][0]]]
+    assert overlap(table, 5, span) > 0.8
+
+
+FIVE = [
+    (1, "stuck", np.s_[200:1304]),
+    (6, "drift", np.s_[900:1500]),
+    (11, "gain", SPAN),
+    (14, "spike", np.s_[650:651]),
+    (21, "clock", ALL),
+]
+
+
+@pytest.mark.parametrize("placed", [True, False])
+def test_five_faults_at_once_blame_no_other_sensor(placed):
+    data = spoilt(*FIVE)
+    table = sg.find_faults(data if placed else replace(data, sensors=None))
+    assert table["sensor"].tolist() == [DATA.ids[column] for column, *_ in FIVE]
+    assert table["kind"].tolist() == [name for _, name, _ in FIVE]
+    assert all(overlap(table, column, span) > 0.8 for column, _, span in FIVE)
+
+
+def test_two_faults_of_one_sensor_are_both_named():
+    table = sg.find_faults(spoilt((5, "gain", np.s_[100:300]), (5, "offset", np.s_[1000:1200])))
+    assert table["kind"].tolist() == ["gain", "drift"]
+
+
+def test_references_are_found_among_more_sensors_than_are_compared_at_once():
+    data = sg.simulate_network(1500, 200, seed=1)[0]
+    data.values[80:130, 1400] *= 3
+    assert sg.find_faults(data)[["sensor", "kind"]].to_numpy().tolist() == [["S1401", "gain"]]
+
+
+def sound(name):
+    rng, weather, hours = np.random.default_rng(3), DATA.values[:500, :, 0], np.arange(500)[:, None]
+    return {
+        "night": lambda: np.maximum(np.sin(hours * np.pi / 12), 0) * 30 * weather,
+        "saturation": lambda: np.minimum(40 + 4 * weather, 100).round(),
+        "two limits": lambda: np.clip((weather - 10) / 8, 0, 1),
+        "coarse": lambda: (weather / 3).round(),
+        "season": lambda: rng.poisson(30 * (hours % 52 < 13), (500, 20)),
+        "sold out": lambda: rng.poisson(20, (500, 20)) * ((hours - 25 * np.arange(20)) % 500 > 40),
+        "walks": lambda: (rng.normal(0, 0.3, (500, 20)) + rng.normal(size=(500, 1))).cumsum(0),
+        "phases": lambda: (
+            np.sin(hours * np.pi / 12 + rng.uniform(0, 6, 12)) + rng.normal(0, 0.07, (500, 12))
+        ),
+        "constant": lambda: np.ones((100, 8)),
+        "empty": lambda: np.full((100, 8), np.nan),
+    }.get(name, lambda: readings(name))()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("dust", "counts", "rare", "rain", "night", "saturation", "two limits", "coarse"),
+        *("season", "sold out", "walks", "phases", "constant", "empty"),
+    ],
+)
+def test_sound_readings_have_no_faults(name):
+    assert sg.find_faults(network(sound(name))).empty
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (9, 1), (1, 200), (3, 100), (10, 150), (40, 336)])
+@pytest.mark.parametrize("seed", range(3))
+def test_simulated_data_have_no_faults(shape, seed):
+    table = sg.find_faults(sg.simulate_network(*shape, seed=seed)[0])
+    assert table.empty and list(table) == ["sensor", "start", "end", "kind"]
+    assert not describe(table) and sg.find_faults(simulate_shop(seed=seed)).empty
+
+
+@pytest.mark.parametrize(
+    ("cells", "added"),
+    [(np.s_[700:705, 5], [5, 30, 80, 25, 6]), (np.s_[700], 25), (np.s_[-1, 5], 25)],
+    ids=["plume", "everywhere", "last row"],
+)
+def test_a_real_event_is_no_fault(cells, added):
+    values = DATA.values.copy()
+    values[..., 0][cells] += added
+    assert sg.find_faults(DATA.with_values(values)).empty
+
+
+def test_a_release_that_two_neighbours_see_is_no_fault():
+    values = DATA.values.copy()
+    position = DATA.sensors[["lat", "lon"]].to_numpy()
+    values[700, np.linalg.norm(position - position[5], axis=1).argsort()[:3], 0] += [60, 30, 20]
+    assert sg.find_faults(DATA.with_values(values)).empty
+
+
+def test_an_item_that_is_sold_out_for_weeks_is_no_fault():
+    shop = simulate_shop()
+    shop.values[80:120, ::10] = 0
+    assert sg.find_faults(shop).empty
+
+
+def test_one_sensor_alone_shows_spikes_and_stuck_spans():
+    data = spoilt((5, "stuck", SPAN), (5, "spike", np.s_[100:101])).select(["S06"])
+    assert sg.find_faults(data)["kind"].tolist() == ["spike", "stuck"]
+
+
+def test_the_table_as_cells_and_as_words():
+    rows = [("s1", 2, 4, "stuck"), ("s0", 9, 9, "spike"), ("gone", 0, 20, "stuck")]
+    table = pd.DataFrame(rows, columns=["sensor", "start", "end", "kind"])
+    mask = mask_of(network(np.zeros((10, 2))).slice(3), table)
+    assert np.argwhere(mask).tolist() == [[0, 1], [1, 1], [6, 0]]
+    assert describe(table, most=1) == [
+        "2 sensors stuck: 'gone' from 0 to 20, and 1 more",
+        "1 sensor with a spike: 's0' at 9",
+    ]
+
+
+def test_check_names_each_fault_with_its_span(tmp_path, capsys):
+    data = spoilt(*FIVE)
+    pd.DataFrame(data.values[..., 0], data.times, list(data.ids)).to_csv(tmp_path / "r.csv")
+    assert main(["check", str(tmp_path / "r.csv")]) == 0
+    out = capsys.readouterr().out
+    assert "5 sensors look faulty" in out and "Nothing looks suspect" not in out
+    assert f"S15 {data.times[650]} {data.times[650]} spike" in out
+
+
+def test_other_input_is_refused():
+    with pytest.raises(sg.InputError, match="DataFrame"):
+        sg.find_faults(pd.DataFrame())
