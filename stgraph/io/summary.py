@@ -84,10 +84,14 @@ def _facts(data: SensorData, per_sensor: pd.DataFrame) -> dict[str, str]:
 def _sentinel_warnings(values: np.ndarray, channel: str, is_target: bool) -> Iterator[str]:
     """A usual stand-in, or an extreme that repeats, is suspect if it lies apart from the rest."""
     values = values[~np.isnan(values)]
-    ends = [float(end) for end in (values.min(), values.max())] if len(values) else []
-    ends = [end for end in ends if abs(end) >= 9 and np.count_nonzero(values == end) > 2]
+    ends = [values.min(), values.max()] if len(values) else []
+    ends = [
+        float(f"{end:.7g}") if end % 1 else int(end)
+        for end in ends
+        if abs(end) >= 9 and np.count_nonzero(values == end) > 2
+    ]
     values = values.astype(np.float32)
-    for sentinel in dict.fromkeys([*_SENTINELS, *(int(end) for end in ends if not end % 1)]):
+    for sentinel in dict.fromkeys([*_SENTINELS, *ends]):
         hits = values == np.float32(sentinel)
         count = np.count_nonzero(hits)
         # Zeros that are this common are dry days, or days without a sale or a promotion.

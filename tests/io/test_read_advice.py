@@ -43,6 +43,12 @@ CASES = {
         0,
         [1, 3, 2, 4],
     ),
+    "clock as numbers": (
+        rows("Year,DOY,MST,A", [2024] * 24, [9] * 24, range(0, 2400, 100), range(24)),
+        "",
+        0,
+        range(24),
+    ),
     "standard time": (rows("time,A", SPRING, range(4)), "--timezone Europe/Berlin", 0, range(4)),
     "price before sales": ("step,sku,price,sales / 0,a,2.5,7 / 1,a,3.5,4", "", 0, [7, 4]),
     "a code before the target": (
@@ -57,12 +63,6 @@ CASES = {
         "",
         0,
         [1, 2, 3, 2, 1, 2, NAN, NAN, NAN],
-    ),
-    "title as full as the header": (
-        "Station,North / Year,2024 / Stamp,A,B,C / 2024-01-01,1,2,3",
-        "--skip-rows 0",
-        0,
-        [1, 2, 3],
     ),
 }
 

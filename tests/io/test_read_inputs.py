@@ -209,3 +209,10 @@ def test_other_data_are_not_taken_for_angles():
 )
 def test_the_unit_of_the_target(file, text, unit):
     assert read(file(text)).unit == unit
+
+
+def test_yes_and_no_are_numbers_and_spoiled_numbers_no_categories(file, refused):
+    inputs = file("date,open / 2024-01-01,No / 2024-01-02,YES", "open.csv")
+    assert read(file(SALES), inputs=inputs).inputs.columns["open"].tolist() == [0, 1]
+    inputs = file("date,t / 2024-01-01,(1) / 2024-01-02,(2) / 2024-01-03,3", "t.csv")
+    refused(file(SALES), "row 2", "minus sign", inputs=inputs)

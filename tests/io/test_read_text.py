@@ -25,6 +25,8 @@ SAME_AS_CLEAN = {
     "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("2000", "2.000"),
     "thousands commas": CLEAN.replace("2000", '"2,000"'),
     "thousands spaces": CLEAN.replace("2000", "2\u202f000"),
+    "trailing minus": CLEAN.replace(",-4", ",4-"),
+    "full-width digits": CLEAN.replace("1.5", "１．５"),
     "minus sign": CLEAN.replace(",-4", ",\u22124"),
     "spaces": CLEAN.replace(",", " , "),
     "title": "Air quality, by site / Date:,2024-02-01, /  / " + CLEAN,
@@ -45,6 +47,8 @@ SAME_AS_CLEAN = {
     "aligned by spaces": "time         A     B / 2024-01-13  1.5  2000  / 2024-01-14   NA    -4 / "
     "2024-01-15    5  6.25",
     "header in a comment": "# about, this; file / " * 150 + "# " + CLEAN.replace(",", ";"),
+    "legend below": CLEAN + " / A: ozone at 2 m / Agency (c) the State, 2001-2024",
+    "padded source line": CLEAN + "Source: survey of 2024,,",
     "field widths": CLEAN.replace("B / ", "B / 10d,8n,8n / "),
     "logger": '"TOA5","mast","CR300","7" / "TIMESTAMP","RECORD","A","B" / "TS","RN","mm","mm" / '
     '"","","Tot","Tot" / 2024-01-13,70,1.5,2000 / 2024-01-14,71,"NAN",-4 / 2024-01-15,72,5,6.25',
@@ -200,3 +204,10 @@ def test_the_target_is_no_counter_flag_or_unit(file):
     assert (data.channels, list(data.inputs.columns)) == (("AirT",), ["QC"])
     sold = read(file("step,item,units,price / 0,a,9,2.5 / 1,a,4,2.9"))
     assert (sold.channels, sold.unit) == (("units", "price"), None)
+
+
+def test_headers_that_are_not_the_fullest_row(file):
+    assert read(file(",A / 2024-01-01,1.5 / 2024-01-02,2.5")).ids == ("A",)
+    assert read(file(",A,B,C,D / date,mm,mm,mm,mm / 2024-01-01,1,2,3,4")).ids == tuple("ABCD")
+    path = file("DESIGN,1,2,3,4,5,6,7.5 / " + "2024-01-01,1.5,x / " * 3)
+    assert read(path, column_names=["date", "A"]).values.tolist() == [[[1.5]]]

@@ -23,6 +23,7 @@ from stgraph.io.readers.time_layout import holds_clock
 from stgraph.io.readers.zones import localize
 
 Describe = Callable[[int, int], str]
+_ROWS_A_DAY = (24, 48, 96, 144, 288, 1440)  # so many rows on one date are told apart by a clock
 
 
 def _without_duplicates(
@@ -83,9 +84,14 @@ def _tell_apart(
         cells = table.frame[name]
         codes, labels = pd.factorize(cells)
         few = 2 * len(labels) <= len(keys) and codes.min() >= 0
-        if not few or pd.MultiIndex.from_arrays([keys, codes]).has_duplicates:
+        follows = table.columns.index(name) == table.columns.index(columns.time[-1]) + 1
+        counts = follows and bool(
+            pd.Index(labels).astype(str).str.fullmatch(r"[012]?\d{1,3}(\.0)?").all()
+        )
+        clock = holds_clock(cells) or (counts and len(rows) in _ROWS_A_DAY)
+        if not (few or clock) or pd.MultiIndex.from_arrays([keys, codes]).has_duplicates:
             continue
-        if holds_clock(cells):
+        if clock:
             return (
                 f"give the clock too: {option('time_column', [*columns.time, name])}",
                 "time_column",

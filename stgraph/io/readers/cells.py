@@ -45,8 +45,10 @@ def _says_nothing(labels: pa.Array, missing: Sequence[str] = ()) -> np.ndarray:
 
 
 def _figures(labels: pd.Index, missing: Sequence[str] = ()) -> pa.Array:
-    """The labels, less a currency or percent sign that they all have."""
+    """The labels, in plain digits, and less a currency or percent sign that they all have."""
     text = _strings(labels)
+    if _matches(text, r"[０-９]|\d-$").any():  # full-width digits, or an accountant's minus
+        text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), r"^([\d., ]+)-$", r"-\1")
     if _matches(text[:20], f"[{_SIGNS}]").any():
         blank = _says_nothing(text, missing)
         for sign in _SIGNS:
@@ -71,6 +73,8 @@ def _advice(cell: str, missing: Sequence[str] | None) -> str:
         return ""
     if re.search(r"\d:\d\d", cell):
         return f"; list all the columns of the time with {option('time_column', 'NAMES')}"
+    if re.fullmatch(r"\(.*\d\)", cell):
+        return "; if the brackets make it negative, save it with a minus sign"
     if re.search(r"\d", cell):  # a reading in some form, such as `<0.5` or `12 mph`
         return f"; correct it, or lose each such cell with {option('missing', cell[:40])}"
     return f"; correct it or, if it means no reading, give {option('missing', cell[:40])}"
@@ -185,7 +189,7 @@ def categories(
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each cell's position among the categories, or NaN. `Urban` and `urban` are one."""
     text = as_text(column)
-    plain = text.categories.str.normalize("NFKC").str.casefold()
+    plain = text.categories.str.normalize("NFKC").str.casefold().str.rstrip(".")
     blank = _says_nothing(_strings(text.categories), missing or ()) & (plain != "none")
     blank &= missing is not None  # in a table of sensors, `NA` may be a region
     codes, _ = pd.factorize(plain.where(~blank))

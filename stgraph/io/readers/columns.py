@@ -55,7 +55,7 @@ def _holds_readings(table: Table, name: str, time: list[str], options: Options) 
     if number_share(column) < 1 or table.frame.duplicated(time).any():
         return False
     text = as_text(column)
-    if len(text.categories) > 1 and text.categories.str.contains("[.,]").any():
+    if len(text.categories) > 1 and _has_fractions(column):
         return True
     # An id may number the rows, or sensors that took turns. Readings come back to a value.
     if np.count_nonzero(np.diff(text.codes)) >= 2 * len(text.categories):
@@ -166,13 +166,19 @@ def _long_values(table: Table, free: list[str], fixed: list[str], options: Optio
             or [name for name in values if table.frame[name].nunique() > _MOST_CODES]
             or values
         )[0]
-        order = values[values.index(likely) :][:6] if varying else [likely]
+        # Whole numbers before it may be ids, such as a store's.
+        whole = [n for n in values[: values.index(likely)] if not _has_fractions(table.frame[n])]
+        order = [likely, *(name for name in varying[:6] if name not in (likely, *whole))]
         raise InputError(
             f"{table.name}: {listing(values)} could each be the target; name it first, as in "
             + option("value_column", order if order[1:] else likely),
             "value_column",
         )
     return values
+
+
+def _has_fractions(column: pd.Series) -> bool:
+    return bool(as_text(column).categories.str.contains("[.,]").any())
 
 
 def _has_word(name: str, words: tuple[str, ...]) -> bool:

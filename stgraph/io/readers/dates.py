@@ -26,6 +26,7 @@ _STAMP = (
     r"\s*(?P<utc>Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<ahead>\d\d?):?(?P<ahead_minutes>\d\d)?)?)?$"
 )
 _RESPELLINGS = {
+    r"^(\d{8})[ :_](\d{4})$": r"\1T\2",
     r"^(\d{4}-\d\d-[^/]*)/[\dP].*|^(.*\d:\d\d) - .*\d": r"\1\2",  # an interval is at its start
     r"^(\d{8}T\d\d)(\d\d)(\d\d)": r"\1:\2:\3",
     r"^(\d{8}T\d\d)(\d\d)": r"\1:\2",

@@ -30,17 +30,25 @@ from stgraph.io.readers.table import Role, Table, as_text
 from stgraph.io.readers.time_layout import prepare, time_columns, without_margins
 from stgraph.io.readers.zones import localize
 
+_SWITCH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 NONE = "none"  # the category of the days that a column of holidays or events leaves blank
 
 
 def input_cells(table: Table, name: str, options: Options) -> tuple[np.ndarray, tuple[str, ...]]:
     """A column as numbers, or as positions among its categories, which come second."""
-    if number_share(table.frame[name]) >= 0.5:
+    share = number_share(table.frame[name])
+    if share >= 0.5 or (share and number_share(table.frame[name], loosely=True) == 1):
         # `missing=0` is about the target: an input's 0 is no promotion, or no rain.
         missing = [word for word in options.missing if word.strip("0.")]
         return possible(numbers(table, [name], options.decimal, missing), name, options)[:, 0], ()
     codes, labels = categories(table.frame[name], options.missing)
-    if np.isnan(codes).mean() > 0.5:
+    mostly_blank = np.isnan(codes).mean() > 0.5
+    if labels and all(label.casefold() in _SWITCH for label in labels):
+        states = [_SWITCH[label.casefold()] for label in labels]
+        return np.array([*states, 0 if mostly_blank else np.nan])[
+            np.nan_to_num(codes, nan=-1).astype(np.intp)
+        ], ()
+    if mostly_blank:
         return np.nan_to_num(codes, nan=len(labels)), (*labels, NONE)
     return codes, labels
 

@@ -11,6 +11,8 @@ DATE = re.compile(
     r"(1[89]|20)\d\d([-/]\d\d?\b|\.\d\d?\.\d)|\b\d\d?[-/.]\d\d?[-/.]\d\d"
     r"|\b\d\d?[- ][A-Za-z]{3,9}[- ]\d\d|[A-Za-z]{3,9} \d\d?, \d{4}"
 )
+# The start of a line of prose, such as `Source: ...`, and not of a date or an id.
+REMARK = re.compile(r"(?!(\w+\W+){1,2}\d+\W+\d)\W*[^\W\d]\S*(:|\s+\S+\s+\S)")
 
 STAMP = (
     *("datetime", "timestamp", "datetimelocal", "localdatetime", "timestamplocal", "ds"),

@@ -9,7 +9,7 @@ import pandas as pd
 from stgraph.data.geometry import coordinate_columns, outlying
 from stgraph.errors import InputError
 from stgraph.io.readers import names
-from stgraph.io.readers.cells import categories, identifiers, number_share, numbers
+from stgraph.io.readers.cells import NO_VALUE, categories, identifiers, number_share, numbers
 from stgraph.io.readers.options import Options, listing, quoted
 from stgraph.io.readers.sources import Source, load
 from stgraph.io.readers.table import Role, Table, as_text
@@ -140,6 +140,12 @@ def open_places(source: Source, name: str, options: Options) -> Table:
                 raise table.lacks(f"{other[1]} to go with {quoted(half)}")
     if number_share(pd.Series(table.columns[-2:], dtype="category")) == 1:
         raise InputError(f"{table.name} has no header: its first row is {listing(table.columns)}")
+    first = table.frame.iloc[0].dropna().astype(str)
+    if find_coordinates(table) and len(table.frame) > 1 and not first.str.contains(r"\d").any():
+        named = first.index.intersection(list(find_coordinates(table).values()))
+        if pd.isna(table.frame.iloc[0, 0]) or not first[named].isin(NO_VALUE).all():
+            options.notes.append(f"{table.place(0)} is left out: it holds only units or remarks")
+            return table.keep(slice(1, None))
     return table
 
 

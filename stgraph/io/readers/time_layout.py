@@ -131,7 +131,10 @@ def time_columns(table: Table, options: Options) -> list[str]:
         order = pd.to_numeric(pd.Series(table.frame[single].unique(), dtype=object), "coerce")
         runs = order.is_monotonic_increasing or order.is_monotonic_decreasing or order.hasnans
         single = single if runs else None
+    words = [name for name, dtype in table.frame.dtypes[20:500].items() if dtype.kind in "OM"]
     dated = [name for name in table.columns[:20] if holds_dates(table.frame[name])]
+    if not dated and not single:
+        dated = [name for name in words if holds_dates(table.frame[name])]
     if len(parts) > 1 and single not in dated and (single in (*parts, None) or len(parts) > 2):
         return _with_clock(table, parts) if len(parts) == 3 else parts
     within, year = table.find(names.WITHIN_YEAR), table.find(["year"])
@@ -174,7 +177,9 @@ def without_margins(table: Table, time: list[str], options: Options) -> Table:
     when = table.frame[time[0]]
     is_text = isinstance(when.dtype, pd.CategoricalDtype)
     pattern = rf"\D*|#.*|{_FIELD_WIDTH}"
-    wordy = when.cat.categories.str.fullmatch(pattern) if is_text else np.zeros(0, bool)
+    wordy = np.array(when.cat.categories.str.fullmatch(pattern)) if is_text else np.zeros(0, bool)
+    if is_text:
+        wordy[-10:] |= [bool(names.REMARK.match(label)) for label in when.cat.categories[-10:]]
     if not when.hasnans and not wordy.any():
         return table
     timed = when.notna().groupby(table.file_of_row).any()
@@ -194,6 +199,8 @@ def without_margins(table: Table, time: list[str], options: Options) -> Table:
             kind = "a second header"
         elif any(names.key(cell) in names.TOTAL for cell in cells):
             kind = "a total"
+        elif len(cells) == 1 and names.REMARK.match(cells[0]):
+            kind = "a remark"
         elif str(table.frame.iloc[row, 0]).startswith("#") or not any(
             re.search(r"(?<![\w^-])-?\d", cell) for cell in cells
         ):

@@ -10,8 +10,8 @@ import pandas as pd
 
 from stgraph.errors import InputError
 from stgraph.io.readers import limits
-from stgraph.io.readers.delimited import HEAD_ROWS, column_names, find_header, known_names
 from stgraph.io.readers.extras import require
+from stgraph.io.readers.header import HEAD_ROWS, column_names, find_header, known_names
 from stgraph.io.readers.options import listing
 from stgraph.io.readers.table import Role, Table, make_table, spell
 
@@ -91,4 +91,4 @@ def read_workbook(stream: IO[bytes], file: str, sheet: str, role: Role) -> Table
     names, first = column_names(rows[:HEAD_ROWS], f"{file}#{sheet}", role)
     numbers = pd.RangeIndex(first, len(rows)) + (role.skip_rows or 0) + 1
     frame = pd.DataFrame(rows[first:], numbers, (names + [""] * width)[:width], dtype=object)
-    return make_table(frame, f"{file}#{sheet}")
+    return make_table(frame.iloc[:, : len(role.column_names) or None], f"{file}#{sheet}")
