@@ -27,6 +27,7 @@ class Files:
     edges: A[Text, data("FILE", "source, target and a weight or distance; or a matrix.")] = None
     inputs: A[Texts, data("FILE", "Prices, holidays or weather, by time. Repeatable.")] = None
     missing: A[Texts, data("VALUE", "Stands for no reading, such as 0 or -999. Repeatable.")] = None
+    unit: A[Text, data("TEXT", "The readings' unit, for reports and rasters.")] = None
 
     def sources(self) -> list[str | None]:
         """Every path or pattern that is read, which no output may replace."""

@@ -43,6 +43,7 @@ CASES = {
         0,
         [1, 3, 2, 4],
     ),
+    "no year": ("Month,Day,A / 1,1,5 / 1,2,6 / Totals,,11", "", 0, [5, 6]),
     "clock as numbers": (
         rows("Year,DOY,MST,A", [2024] * 24, [9] * 24, range(0, 2400, 100), range(24)),
         "",
@@ -50,7 +51,7 @@ CASES = {
         range(24),
     ),
     "standard time": (rows("time,A", SPRING, range(4)), "--timezone Europe/Berlin", 0, range(4)),
-    "price before sales": ("step,sku,price,sales / 0,a,2.5,7 / 1,a,3.5,4", "", 0, [7, 4]),
+    "price before sales": ("step,sku,price,sales / 0,a,2.5,7 / 1,a,3.5,4", "", 0, [7, 2.5, 4, 3.5]),
     "a code before the target": (
         rows("step,site,mode,flow", range(30), "a" * 30, [0, 1] * 15, np.arange(30) / 2),
         "",

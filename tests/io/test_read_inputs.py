@@ -204,11 +204,13 @@ def test_other_data_are_not_taken_for_angles():
         ("step,site,Temp (°C) / 0,A,1 / 1,A,2", "°C"),
         ("step,site,value,unit / 0,A,1,ppm / 1,A,2,ppm", "ppm"),
         ("time,A,B / ,mm,mm / 0,1,2 / 1,3,4", "mm"),
+        ("step,Flux (vent) [W/m^2] / 0,1", "W/m^2"),
         ("step,Sensor (A),Sensor (B) / 0,1,2", None),
     ],
 )
 def test_the_unit_of_the_target(file, text, unit):
     assert read(file(text)).unit == unit
+    assert read(file(text), unit="K").unit == "K"
 
 
 def test_yes_and_no_are_numbers_and_spoiled_numbers_no_categories(file, refused):
@@ -216,3 +218,9 @@ def test_yes_and_no_are_numbers_and_spoiled_numbers_no_categories(file, refused)
     assert read(file(SALES), inputs=inputs).inputs.columns["open"].tolist() == [0, 1]
     inputs = file("date,t / 2024-01-01,(1) / 2024-01-02,(2) / 2024-01-03,3", "t.csv")
     refused(file(SALES), "row 2", "minus sign", inputs=inputs)
+
+
+def test_estimates_keep_their_bounds_and_flags(file):
+    data = read(file("time,sensor,estimate,lower,upper,flag / 0,A,2,1,3,unsupported / 0,B,5,4,6,"))
+    assert data.channels == ("estimate", "lower", "upper")
+    assert words(data.inputs, "flag") == ["unsupported", None]

@@ -225,7 +225,7 @@ def assemble(table: Table, columns: Columns, options: Options) -> tuple[SensorDa
         channel_of_row, channels = _channels(table, columns, options)
         series, width = series * np.int64(len(channels)) + channel_of_row, width * len(channels)
         target_rows = channel_of_row == 0
-    unit = _unit(table, columns, target_rows)
+    unit = options.unit or _unit(table, columns, target_rows)
 
     stamps = parse_stamps(table, columns.time, options)
     values = numbers(table, columns.values, options.decimal, options.missing)

@@ -115,7 +115,10 @@ def _wide(table: Table, time: list[str], free: list[str], options: Options) -> C
         text = {
             name
             for name in free
-            if dtypes[name].kind not in "fiub" and not number_share(table.frame[name], loosely=True)
+            if dtypes[name].kind not in "fiub"
+            and (
+                not number_share(table.frame[name], loosely=True) or _holds_times(table.frame[name])
+            )
         }
         values = [name for name in free if name not in text]
         kinds = [name for name in free if name in text and table.frame[name].nunique() > 1]
@@ -143,11 +146,10 @@ def _long_values(table: Table, free: list[str], fixed: list[str], options: Optio
     if table.channels or len(free) == 1:
         return list(table.channels) or free
     if usual := [name for key in names.VALUE for name in free if names.key(name) == key]:
-        return usual[:1]
+        bounds = ["lower", "upper"]  # of an estimate that stgraph wrote
+        return usual[:1] + (bounds if usual[0] == "estimate" and set(bounds) <= set(free) else [])
     numeric = [name for name in free if number_share(table.frame[name], loosely=True) >= 0.5]
-    numeric = [
-        n for n in numeric if not holds_dates(table.frame[n]) and not holds_clock(table.frame[n])
-    ]
+    numeric = [n for n in numeric if not _holds_times(table.frame[n])]
     measured = [
         name for name in numeric if not _has_word(name, names.FLAG) and table.frame[name].count()
     ] or numeric
@@ -179,6 +181,10 @@ def _long_values(table: Table, free: list[str], fixed: list[str], options: Optio
 
 def _has_fractions(column: pd.Series) -> bool:
     return bool(as_text(column).categories.str.contains("[.,]").any())
+
+
+def _holds_times(column: pd.Series) -> bool:
+    return holds_dates(column) or holds_clock(column)
 
 
 def _has_word(name: str, words: tuple[str, ...]) -> bool:
@@ -268,6 +274,7 @@ def find_columns(table: Table, time: list[str], options: Options) -> Columns:
     described = [
         n for n in fixed if n not in values and table.frame[n].count() > len(table.frame) / 2
     ]
+    described = [name for name in described if names.key(name) != "flag"]
     others = [name for name in free if name not in (*values, *inline, *described)]
     others = [name for name in others if table.frame[name].count()]
     asked = [name for name in map(table.column, options.value_column) if name not in values]

@@ -46,7 +46,7 @@ TIME = (
 )
 # Beside the time column these repeat it, and are no readings.
 CALENDAR = frozenset(
-    (*DATE_PARTS, "date", "time", "week", "quarter", "weekday", "dayofweek", "dayofyear")
+    (*DATE_PARTS, "date", "time", "week", "quarter", "weekday", "dayofweek", "dayofyear", "doy")
 )
 INDEX = ("", "Unnamed: 0")  # as pandas writes its index, and reads it back
 ROW_NUMBER = ("", "no", "nr", "n", "row", "index", "record", "recno", "recordnumber", "obs", "seq")
@@ -91,8 +91,8 @@ def key(name: str) -> str:
 
 def unit(name: str) -> str | None:
     """What stands in brackets at the end of a name."""
-    found = _UNIT.search(name)
-    return (found[0].strip()[1:-1].strip() or None) if found else None
+    found = re.search(r".(?:\(([^()]+)\)|\[([^\[\]]+)\])$", name)
+    return (found[1] or found[2]).strip() if found else None
 
 
 def keys(*groups: Iterable[str]) -> frozenset[str]:

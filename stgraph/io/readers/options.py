@@ -23,6 +23,7 @@ class Options:
 
     missing: tuple[str, ...] = ()
     fill: float | None = None
+    unit: str | None = None
     time_column: tuple[str, ...] = ()
     id_column: tuple[str, ...] = ()
     value_column: tuple[str, ...] = ()

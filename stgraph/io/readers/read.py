@@ -16,7 +16,13 @@ from stgraph.io.readers.edges import load_edges
 from stgraph.io.readers.inputs import with_inputs
 from stgraph.io.readers.names import loose_id
 from stgraph.io.readers.options import Options, as_texts, listing, quoted
-from stgraph.io.readers.places import check_positions, inline_sensors, open_places, places_by_id
+from stgraph.io.readers.places import (
+    check_positions,
+    inline_sensors,
+    open_places,
+    places_by_id,
+    without_total,
+)
 from stgraph.io.readers.sources import Source, load
 from stgraph.io.readers.table import Table
 from stgraph.io.readers.time_layout import prepare, time_columns, without_margins
@@ -33,6 +39,7 @@ def read(
     inputs: Source = None,
     missing: Any = (),
     fill: float | None = None,
+    unit: str | None = None,
     time_column: Names = None,
     id_column: Names = None,
     value_column: Names = None,
@@ -64,6 +71,7 @@ def read(
             prices or holidays. It may run past the readings.
         missing: numbers or words that stand for no reading. Zero is a reading unless listed.
         fill: what a gap in the target's past stands for, such as 0 for sales.
+        unit: the target's, for reports and rasters, in place of the file's. Nothing is converted.
         time_column: one column, date and clock, or year, month, day and on. "row" counts rows.
         id_column: one or several columns, joined by `-`. "file" is the file's name.
         value_column: the channels of a long table, target first, or the sensors of a wide one.
@@ -95,6 +103,7 @@ def read(
     options = Options(
         missing=as_texts(missing),
         fill=fill,
+        unit=unit,
         time_column=as_texts(time_column),
         id_column=as_texts(id_column),
         value_column=tuple(dict.fromkeys(as_texts(value_column))),
@@ -156,7 +165,9 @@ def read(
 def _open_readings(source: Source, options: Options) -> tuple[Table, Columns]:
     table = load(source, readings_role(options), options)
     counted = options.time_column == ("row",) and table.lookup("row") is None
-    table = filter_rows(prepare(table, options), options)
+    table = filter_rows(
+        prepare(without_total(table, options) if counted else table, options), options
+    )
     time = time_columns(table, options)
     if not time:
         options.notes.append(f"{table.name} has no time column, and is read as one survey")

@@ -197,7 +197,7 @@ def without_margins(table: Table, time: list[str], options: Options) -> Table:
         cells = [cell for cell in cells if not re.fullmatch(_FIELD_WIDTH, cell)]
         if str(when.iloc[row]) == time[0]:
             kind = "a second header"
-        elif any(names.key(cell) in names.TOTAL for cell in cells):
+        elif sum(names.key(cell) in names.TOTAL for cell in cells) in (1, 2):
             kind = "a total"
         elif len(cells) == 1 and names.REMARK.match(cells[0]):
             kind = "a remark"
