@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "ColdStart": "stgraph.jobs.borrowing.coldstart",
     "Evaluation": "stgraph.tasks.evaluation",
-    "Forecaster": "stgraph.tasks.forecaster",
+    "Forecaster": "stgraph.jobs.forecasting.estimator",
     "Graph": "stgraph.graph",
     "Imputer": "stgraph.jobs.borrowing.imputer",
     "InputError": "stgraph.errors",

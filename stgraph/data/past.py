@@ -46,9 +46,13 @@ class Past:
         return np.take_along_axis(self.values, self.latest_row.clip(0), 0)
 
     @cached_property
-    def first_negative_row(self) -> int:
-        """The first row with a reading of the forecast channel below 0, or T."""
-        return int(np.append((self.values[..., 0] < 0).any(1), True).argmax())
+    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
+        """`[T]` each: the lowest and the highest reading of the forecast channel up to each row."""
+        target = self.values[..., 0]
+        return (
+            np.minimum.accumulate(np.fmin.reduce(target, 1, initial=np.inf)),
+            np.maximum.accumulate(np.fmax.reduce(target, 1, initial=-np.inf)),
+        )
 
     def age(self, origins: np.ndarray) -> np.ndarray:
         """`[origin, N]`: steps since the forecast channel was last read; infinite if never."""

@@ -1,7 +1,7 @@
 """Each sensor's usual reading at each point of the day, the week or the year."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -176,8 +176,3 @@ class Profile:
     def target(self) -> Scaler:
         """The scaler of the forecast channel alone, for arrays `[..., N]`."""
         return Scaler(self.scaler.mean[0, :, 0], self.scaler.scale[0, :, 0])
-
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> "Profile":
-        """Undo `dataclasses.asdict`."""
-        return cls(Scaler(**state["scaler"]), tuple(state["periods"]), state["effects"])

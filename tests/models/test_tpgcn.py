@@ -5,9 +5,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from stgraph.jobs.forecasting import recipes
 from stgraph.models.tpgcn import TPGCN, TPGCNConfig, Windows
 from stgraph.native import record_kernels
-from stgraph.tasks.forecaster import recipes
 
 PAPER = recipes.paper(6, 100, False, 1)
 DEFAULT = recipes.default(6, 100, 0.1, 1)

@@ -8,7 +8,8 @@ from scipy.stats import mannwhitneyu
 
 import stgraph as sg
 from stgraph.data.simulate import simulate_network
-from stgraph.tasks.forecaster import network
+from stgraph.jobs.forecasting import network
+from stgraph.jobs.forecasting.query import Query
 from stgraph.training import memory
 
 
@@ -40,7 +41,7 @@ def model(data):
     return forecaster(method="tpgcn", steps=30).fit(data)
 
 
-@pytest.mark.parametrize("method", sg.Forecaster.methods)
+@pytest.mark.parametrize("method", ["default", *sg.Forecaster.methods])
 def test_every_method_forecasts_and_survives_saving(method, data, tmp_path):
     model = forecaster(method=method, steps=2).fit(data)
     result = model.predict(data, level=80)
@@ -98,16 +99,20 @@ def test_another_frequency_is_refused(data, model):
         model.predict(dataclasses.replace(data, times=daily, freq="D"))
 
 
-@pytest.mark.parametrize("method", ["network", *sg.Forecaster.methods[3:]])
-def test_nothing_after_the_origin_is_read_at_any_batch_size(method, data, model, monkeypatch):
-    origins = np.arange(194, 201)
+@pytest.mark.parametrize("method", sg.Forecaster.methods)
+def test_nothing_after_the_origin_is_read_at_any_batch_size(method, data, monkeypatch):
+    model = forecaster(method=method, steps=3).fit(data).model_
+
+    def forecast(data):
+        query = Query(model.task.past(data), np.arange(194, 201), model.task.leads)
+        return model.answer(query)[0].mean
+
     changed = data.values.copy()
     changed[201:] = -1e6
-    expected = model._forecast(method, model._past(data), origins)
-    result = model._forecast(method, model._past(data.with_values(changed)), origins)
-    np.testing.assert_array_equal(result, expected)
+    expected = forecast(data)
+    np.testing.assert_array_equal(forecast(data.with_values(changed)), expected)
     monkeypatch.setattr(network, "_NODES_PER_PASS", 1)
-    alone = model._forecast(method, model._past(data.slice(stop=201)), origins)
+    alone = forecast(data.slice(stop=201))
     np.testing.assert_allclose(alone, expected, atol=1e-4 * np.nanstd(data.values))
 
 
@@ -122,10 +127,10 @@ def test_the_test_period_does_not_reach_the_fit(data):
     pd.testing.assert_frame_equal(first.graph(data), second.graph(data))
 
 
-def test_the_default_never_keeps_a_network_that_lost(data):
+def test_the_default_gives_little_weight_to_a_network_that_lost(data):
     model = forecaster(steps=0).fit(data)
     assert model.validation_["network"] > model.validation_[model.chosen_]
-    assert model.validation_[model.chosen_] == min(model.validation_.values())
+    assert model.weights_.get("network", 0) < 0.3
     assert model.has_graph
 
 
@@ -181,7 +186,7 @@ def test_a_leading_covariate_is_used(method):
     assert informed.validation_[method] < 0.4 * informed.validation_["historical-average"]
     blind = forecaster(**options, covariates=[]).fit(data)
     assert blind.validation_[method] > 0.9 * blind.validation_["historical-average"]
-    with pytest.raises(sg.InputError, match="no channel 'driver'"):
+    with pytest.raises(sg.InputError, match="fitted on the channel 'driver'"):
         informed.predict(table(driver, channels=("load",)))
 
 
@@ -235,7 +240,7 @@ def test_backtest_scores_each_horizon():
     assert single.scores.loc["last-value", ["MAE", "RSE", "CORR"]].tolist() == pytest.approx(
         expected
     )
-    assert list(single.scores.index[:2]) == ["default", "network"]
+    assert single.scores.index[0] == "default" and "network" in single.scores.index
     assert list(single.model.predict(ramp).time) == [102]
 
 

@@ -45,12 +45,13 @@ class WindowSource:
         def tensor(array: np.ndarray) -> Tensor:
             return torch.from_numpy(np.ascontiguousarray(array)).to(device)
 
-        self._first, self._device = int(origins.min()) - window, device
+        self._first = int(origins.min()) - window
         rows = np.arange(self._first, origins.max() + leads[-1] + 1)
         stamps, inside = rows.clip(0), rows.clip(0, len(past) - 1)
         self._behind, self._leads = tensor(np.arange(1 - window, 1)), tensor(leads)
-        self._scores = tensor(profile.scaler.transform(past.values[inside]))
-        self._scores[tensor(rows != inside)] = torch.nan
+        scores = profile.scaler.transform(past.values[inside])
+        scores[rows != inside] = np.nan
+        self._scores = tensor(scores)
         clock = calendar(past.times[stamps], past.freq)
         self._time_of_day, self._day_of_week = tensor(clock.time_of_day), tensor(clock.day_of_week)
         self._context = context
@@ -63,10 +64,10 @@ class WindowSource:
                 _profile_offsets(window, leads)[: None if profile.effects else 0]
             )
 
-    def _rows(self, origins: np.ndarray) -> Tensor:
-        return torch.from_numpy(origins - self._first).to(self._device)[:, None]
+    def _rows(self, origins: Tensor) -> Tensor:
+        return origins[:, None] - self._first
 
-    def inputs(self, origins: np.ndarray) -> Windows:
+    def inputs(self, origins: Tensor) -> Windows:
         now = self._rows(origins)
         rows = now + self._behind
         windows = Windows(
@@ -78,6 +79,6 @@ class WindowSource:
         context = torch.cat([self._age[now].mT, usual], -1)
         return windows._replace(context=context, before=self._latest[rows[:, 0]])
 
-    def targets(self, origins: np.ndarray) -> Tensor:
+    def targets(self, origins: Tensor) -> Tensor:
         """`[B, lead, N, 1]`, NaN where missing or past the last row."""
         return self._scores[self._rows(origins) + self._leads, :, :1]

@@ -2,10 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stgraph.baselines.forecasting import ClassicalForecasts
+import stgraph as sg
 from stgraph.data.past import Past, evenly_spread
 from stgraph.data.profile import Profile, find_period
 from stgraph.data.sensor_data import SensorData
+from stgraph.jobs.forecasting.query import Query, TrainingData
+from stgraph.training.run import Run
 
 
 def past_of(values, freq=1, horizon=3, tz=None):
@@ -18,10 +20,9 @@ def past_of(values, freq=1, horizon=3, tz=None):
 
 
 def forecast(method, past, horizon=3):
-    profile = Profile.fit(past)
     leads = np.arange(1, horizon + 1)
-    fitted = ClassicalForecasts.fit(past, leads, 4, profile, profile.held_out(past))
-    return fitted.forecast(method, past, np.array([len(past) - 1]))[0, :, 0]
+    fitted = sg.Forecaster.method_class(method)().learn(TrainingData(past, leads, 4), Run())
+    return fitted.predict(Query(past, np.array([len(past) - 1]), leads)).mean[0, :, 0]
 
 
 def test_last_value_skips_gaps():

@@ -1,7 +1,6 @@
 """TPGCN on readings: training it, and forecasting with it in the data's units."""
 
-import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stgraph.core.method import Estimate
+from stgraph.core.records import architecture, record
 from stgraph.data.past import Past, evenly_spread
 from stgraph.data.profile import Profile
 from stgraph.data.timeline import calendar
-from stgraph.io.model_file import Tree
+from stgraph.jobs.forecasting.query import Query
+from stgraph.jobs.forecasting.recipes import Setup, affordable_batch
+from stgraph.jobs.forecasting.windows import WindowSource, context_features
 from stgraph.models.tpgcn import TPGCN, TPGCNConfig, Windows
-from stgraph.tasks.forecaster.recipes import Recipe, affordable_batch
-from stgraph.tasks.forecaster.windows import WindowSource, context_features
 from stgraph.training.loop import History, train
 from stgraph.training.ranks import rank
 from stgraph.training.run import Run, full_precision
@@ -23,6 +24,9 @@ from stgraph.training.run import Run, full_precision
 _NODES_PER_PASS = 4096
 _CORRELATION_PRODUCTS = 10**10
 _GOLDEN = (5**0.5 - 1) / 2
+
+record("forecasting.tpgcn-config")(TPGCNConfig)
+_build_tpgcn = architecture("forecasting.tpgcn", TPGCN)
 
 
 def cycles_covered(past: Past) -> tuple[int, int]:
@@ -55,13 +59,20 @@ def correlation_logits(residual: Tensor) -> Tensor:
     return torch.empty_like(strength).scatter_(1, order, logits.expand_as(order))
 
 
+@record("forecasting.network")
 @dataclass(frozen=True)
 class NetworkForecasts:
-    """A TPGCN with the scaling and the profile of its training rows."""
+    """A TPGCN with the scaling and the profile of its training rows.
+
+    Attributes:
+        history, epochs: What training did, where that was recorded.
+    """
 
     model: TPGCN
     leads: np.ndarray
     profile: Profile
+    history: Mapping[str, Any] | None = None
+    epochs: float = 0.0
 
     @classmethod
     def build(
@@ -74,7 +85,7 @@ class NetworkForecasts:
         device: torch.device,
     ) -> "NetworkForecasts":
         _, nodes, channels = profile.scaler.mean.shape
-        model = TPGCN(
+        model = _build_tpgcn(
             nodes,
             window,
             len(leads),
@@ -91,7 +102,7 @@ class NetworkForecasts:
         past: Past,
         origins: np.ndarray,
         held_out: np.ndarray,
-        recipe: Recipe,
+        setup: Setup,
         validate: Callable[[TPGCN], float],
         run: Run,
     ) -> History:
@@ -106,26 +117,27 @@ class NetworkForecasts:
         weight = torch.tensor(scale / scale.mean(), dtype=torch.float32, device=run.device)[:, None]
         start = run.rng(rank()).random()
 
-        def batches(step: int, _: np.random.Generator) -> tuple[Windows, Tensor, bool]:
+        def batches(step: int, _: np.random.Generator) -> tuple[Tensor, bool]:
             # Neighbouring windows nearly repeat each other: golden-ratio steps keep them far apart.
-            draws = step * recipe.batch + np.arange(recipe.batch)
+            draws = step * setup.batch + np.arange(setup.batch)
             chosen = origins[((start + draws * _GOLDEN) % 1 * len(origins)).astype(np.int64)]
-            return source.inputs(chosen), source.targets(chosen), step % recipe.sample_every == 0
+            return torch.from_numpy(chosen), step % setup.sample_every == 0
 
-        def loss(model: TPGCN, batch: tuple[Windows, Tensor, bool]) -> Tensor:
-            windows, truth, sampled = batch
+        def loss(model: TPGCN, batch: tuple[Tensor, bool]) -> Tensor:
+            chosen, sampled = batch
+            windows, truth = source.inputs(chosen), source.targets(chosen)
             if model.graph is not None:
                 model.graph.train(sampled)
             error = (model(*windows) - truth.nan_to_num()).abs()
             return (error * (weight * ~truth.isnan())).mean()
 
-        return train(self.model, batches, loss, validate, recipe.schedule, run)
+        return train(self.model, batches, loss, validate, setup.schedule, run)
 
-    def forecast(self, past: Past, origins: np.ndarray) -> np.ndarray:
-        """`[origin, lead, sensor]`."""
+    def predict(self, query: Query) -> Estimate:
+        past, origins, _ = query
         with full_precision():
             scores = [self.model(*windows)[..., 0] for windows in self._windows(past, origins)]
-        return self.profile.target.inverse(torch.cat(scores).cpu().numpy())
+        return Estimate(self.profile.target.inverse(torch.cat(scores).cpu().numpy()))
 
     def inspect(self, read: Callable[[Windows], Tensor], past: Past, origin: int) -> np.ndarray:
         """What a method of the model, such as `edge_probabilities`, gives for one window."""
@@ -149,33 +161,5 @@ class NetworkForecasts:
     def _windows(self, past: Past, origins: np.ndarray) -> Iterator[Windows]:
         source, nodes = self._source(past, origins), self.model.shape[1]
         batch = affordable_batch(min(256, _NODES_PER_PASS // nodes), nodes)
-        for start in range(0, len(origins), batch):
-            yield source.inputs(origins[start : start + batch])
-
-    def state(self) -> Tree:
-        return {
-            "config": dataclasses.asdict(self.model.config),
-            "window": self.model.shape[0],
-            "cycles": self.model.cycles,
-            "leads": self.leads,
-            "profile": dataclasses.asdict(self.profile),
-            "weights": self.model.state_dict(),
-        }
-
-    @classmethod
-    def restore(cls, state: Tree, device: torch.device) -> "NetworkForecasts":
-        options: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in state["config"].items()
-        }
-        profile = Profile.restore(state["profile"])
-        network = cls.build(
-            TPGCNConfig(**options),
-            state["window"],
-            state["leads"],
-            profile,
-            state["cycles"],
-            device,
-        )
-        network.model.load_state_dict(state["weights"])
-        return network
+        for piece in torch.from_numpy(origins).to(self.model.output.weight.device).split(batch):
+            yield source.inputs(piece)

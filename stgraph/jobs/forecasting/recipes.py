@@ -30,7 +30,7 @@ _DEFAULT_STEPS = (200, 4_000)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Setup:
     """A network and its training.
 
     Attributes:
@@ -51,7 +51,7 @@ class Recipe:
         edges = nodes**2 * (4 * self.batch + 8 * c.edge_prior) * c.graph
         return 4 * (states + edges)
 
-    def without(self, parts: Collection[str]) -> "Recipe":
+    def without(self, parts: Collection[str]) -> "Setup":
         """The same, with these of `PARTS` switched off."""
         changes: dict[str, Any] = {
             part.replace("-", "_"): False for part in parts if part not in (*SCORES, "sampling")
@@ -67,7 +67,7 @@ def affordable_batch(wanted: int, nodes: int) -> int:
     return max(1, min(wanted, _MOST_EDGES // nodes**2))
 
 
-def paper(nodes: int, examples: int, single_step: bool, steps: int | None) -> Recipe:
+def paper(nodes: int, examples: int, single_step: bool, steps: int | None) -> Setup:
     """The published recipe, validated once an epoch. `examples` counts the training windows."""
     config = TPGCNConfig()
     if single_step:
@@ -78,10 +78,10 @@ def paper(nodes: int, examples: int, single_step: bool, steps: int | None) -> Re
     schedule = Schedule(
         steps=steps, final_rate=1.0, bfloat16=True, rounds=max(1, math.ceil(steps / epoch))
     )
-    return Recipe(config, schedule, batch)
+    return Setup(config, schedule, batch)
 
 
-def default(nodes: int, examples: int, variance: float, steps: int | None) -> Recipe:
+def default(nodes: int, examples: int, variance: float, steps: int | None) -> Setup:
     """What measured best. `variance` is the usual variance of z-scores within a window."""
     config = TPGCNConfig(
         channels=96,
@@ -119,4 +119,4 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Re
         bfloat16=True,
         optimizer=Muon,
     )
-    return Recipe(config, schedule, batch, sample_every=4)
+    return Setup(config, schedule, batch, sample_every=4)

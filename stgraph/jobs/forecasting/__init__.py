@@ -1,0 +1,1 @@
+"""Forecasting: the steps that follow the last reading."""
