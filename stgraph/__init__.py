@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `stgraph --help` needs no torch and the ops need no pandas.
 _HOMES = {
     "ColdStart": "stgraph.jobs.borrowing.coldstart",
-    "Evaluation": "stgraph.tasks.evaluation",
+    "Evaluation": "stgraph.core.evaluate",
     "Forecaster": "stgraph.jobs.forecasting.estimator",
     "Graph": "stgraph.graph",
     "Imputer": "stgraph.jobs.borrowing.imputer",
@@ -22,7 +22,7 @@ _HOMES = {
     "simulate_network": "stgraph.data.simulate",
     "write": "stgraph.io.write",
     "write_report": "stgraph.report",
-    "evaluate": "stgraph.tasks.evaluation",
+    "evaluate": "stgraph.core.evaluate",
     "load": "stgraph.jobs.load",
     "read": "stgraph.io",
     "read_places": "stgraph.io",

@@ -17,7 +17,7 @@ LAYERS = [  # from the bottom up; the members of one layer may use each other
     {"models"},
     {"io", "data", "faults", "baselines", "training"},
     {"core"},
-    {"tasks", "jobs"},
+    {"jobs"},
     {"plot"},
     {"report"},
     {"cli"},
@@ -43,8 +43,8 @@ def test_imports_point_downward():
     for path in PACKAGE.rglob("*.py"):
         own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for names in imports(path):
-            # The package itself and its public names reach as high as the tasks.
-            needed = LEVEL.get(names[0] if names else "", LEVEL["tasks"])
+            # The package itself and its public names reach as high as the jobs.
+            needed = LEVEL.get(names[0] if names else "", LEVEL["jobs"])
             if needed > LEVEL[own]:
                 upward.append(f"{path.relative_to(PACKAGE)} imports stgraph.{'.'.join(names)}")
     assert not upward

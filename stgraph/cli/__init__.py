@@ -12,8 +12,10 @@ import typer
 import stgraph
 from stgraph.cli import demo, describe, evaluate, jobs, krige
 from stgraph.cli.flags import flat
-from stgraph.cli.messages import INTERRUPTED, as_flags, warn
+from stgraph.cli.messages import INTERRUPTED, warn
 from stgraph.errors import InputError, options_as_flags
+from stgraph.training import console
+from stgraph.training.signals import sigterm_as_ctrl_c
 
 # Typer exports only this subclass of the error that it raises for a wrong command line.
 _UsageError: Any = typer.BadParameter.__base__
@@ -60,19 +62,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments in ([], ["evaluate"]):
         arguments.append("--help")
     try:
-        with warnings.catch_warnings(), options_as_flags():
+        with warnings.catch_warnings(), options_as_flags(), sigterm_as_ctrl_c():
             warnings.showwarning = lambda message, *_, **__: warn(str(message))
             return app(arguments, prog_name="stgraph", standalone_mode=False) or 0
     except _UsageError as error:
         where = error.ctx.command_path if error.ctx else "stgraph"
         message, status = f"{error.format_message()} (see `{where} --help`)", 2
     except InputError as error:
-        message, status = as_flags(str(error)), 1
+        message, status = str(error), 1
     except ImportError as error:  # a missing or stale compiled module says how to rebuild it
         message, status = str(error), 1
     except MemoryError as error:
         message, status = f"out of memory. {error}", 1
     except typer.Abort:
         return INTERRUPTED
-    print("Error:", *message.splitlines(), file=sys.stderr)
+    console.say(" ".join(["Error:", *message.splitlines()]))
     return status

@@ -4,7 +4,6 @@ import platform
 from typing import TYPE_CHECKING, Annotated
 
 import stgraph as sg
-from stgraph.cli.messages import as_flags
 from stgraph.cli.options import output
 from stgraph.cli.reading import Files, Layout, reader_options
 
@@ -48,8 +47,8 @@ def check(
     _print_facts(summary.facts)
     if per_sensor:
         print(f"\n{summary.per_sensor.to_string(float_format='{:.4g}'.format)}")
-    lines = [f"Note: {as_flags(note)}" for note in summary.notes]
-    lines += [f"Warning: {as_flags(warning)}" for warning in summary.warnings]
+    lines = [f"Note: {note}" for note in summary.notes]
+    lines += [f"Warning: {warning}" for warning in summary.warnings]
     lines += [f"Warning: {note}" for note in screen(data).notes]
     if len(faults):
         lines += _fault_lines(faults, len(faults) if per_sensor else _MOST_SPANS)

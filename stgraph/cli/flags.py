@@ -11,9 +11,6 @@ import typer
 
 from stgraph.errors import bad_option
 
-KEYWORDS: set[str] = set()
-"""The Python name of every flag."""
-
 
 def flag(keyword: str) -> str:
     return "--" + keyword.replace("_", "-")
@@ -74,7 +71,6 @@ def flat(command: Callable[..., None]) -> Callable[..., None]:
             parameters += inspect.signature(groups[name]).parameters.values()
         else:
             parameters.append(parameter)
-    KEYWORDS.update(parameter.name for parameter in parameters if parameter.name != "readings")
 
     @functools.wraps(command)
     def run(**values: Any) -> None:

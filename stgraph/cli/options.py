@@ -1,11 +1,15 @@
 """The flags that commands share. Each is the Python keyword of the same name, with hyphens."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated as A
 from typing import Any, ClassVar
 
 from stgraph.cli.flags import numbers, panel, split
+from stgraph.jobs.borrowing.methods import ABLATIONS, COLD_START, GAP_FILLING
+from stgraph.jobs.forecasting.methods import METHODS as FORECASTING
+from stgraph.jobs.kriging.methods import METHODS as KRIGING
 
 Text = str | None
 Texts = list[str] | None
@@ -51,8 +55,8 @@ Report = A[File, output("FILE", "One .html page with figures and held-out scores
 ReferencesOut = A[File, output("FILE", "The series borrowed from, with scores and dates.")]
 
 
-def _method(others: str) -> Any:
-    return setting("NAME", f"default, {others}.")
+def _method(names: Iterable[str]) -> Any:
+    return setting("NAME", f"default, {', '.join(names)}.")
 
 
 def _part(name: str, help: str) -> Any:
@@ -65,18 +69,13 @@ _window = setting("STEPS", "How many steps the network reads at once.")
 _top_k = setting("N", "How many series to borrow from.")
 _attributes = setting("NAMES", "Columns of --sensors that relate series.", callback=split)
 _restart = setting("CHANCE", "Of the random walk; higher keeps references nearer.")
-_ablation = setting(
-    "NAME", "With retime-paper: temporal-only, content-only, first-order, mean-of-references."
-)
+_ablation = setting("NAME", f"With retime-paper: {', '.join(ABLATIONS)}.")
 _without = setting(
     "NAMES",
     "Parts to switch off: revin, identification, restart, graph, static, dynamic, fused, gate, "
     "channel-attention, sampling.",
     callback=split,
 )
-_KRIGING = "kits-paper, kriging, universal-kriging, idw, nearest, edge-mean, mean"
-_FORECASTING = "tpgcn, tpgcn-paper, last-value, seasonal, historical-average, autoregression"
-_BORROWING = "retime-paper, known-mean, reference-mean, shifted-mean"
 
 
 @dataclass
@@ -98,7 +97,7 @@ class Settings:
 class Kriging(Settings):
     estimator: ClassVar[str] = "Kriger"
 
-    method: A[Text, _method(_KRIGING)] = None
+    method: A[Text, _method(KRIGING)] = None
     covariates: A[Texts, setting("NAMES", "Columns of sensors and places.", callback=split)] = None
     window: A[Count, setting("STEPS", "kits-paper: the training window.")] = None
     unobserved: A[Number, setting("SHARE", "kits-paper: places among all nodes.")] = None
@@ -116,7 +115,7 @@ class Forecasting(Settings):
     estimator: ClassVar[str] = "Forecaster"
 
     horizon: A[Count, _horizon] = None
-    method: A[Text, _method(_FORECASTING)] = None
+    method: A[Text, _method(FORECASTING)] = None
     window: A[Count, _window] = None
     single_step: A[Switch, setting(None, "Forecast only the last step.", "--single-step")] = None
     covariates: A[Texts, setting("NAMES", "Input channels (default: all).", callback=split)] = None
@@ -130,7 +129,7 @@ class ColdStarting(Settings):
     estimator: ClassVar[str] = "ColdStart"
 
     horizon: A[Count, _horizon] = None
-    method: A[Text, _method(_BORROWING)] = None
+    method: A[Text, _method(COLD_START)] = None
     period: A[Count, setting("STEPS", "The season, in place of the inferred one.")] = None
     context: A[Count, setting("STEPS", "How much of a new series' history is read.")] = None
     top_k: A[Count, _top_k] = None
@@ -144,7 +143,7 @@ class ColdStarting(Settings):
 class Imputing(Settings):
     estimator: ClassVar[str] = "Imputer"
 
-    method: A[Text, _method(f"{_BORROWING}, linear, regression")] = None
+    method: A[Text, _method(GAP_FILLING)] = None
     window: A[Count, _window] = None
     top_k: A[Count, _top_k] = None
     restart: A[float | None, _restart] = None

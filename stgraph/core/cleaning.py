@@ -7,9 +7,11 @@ import numpy as np
 
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import DataWarning, option
-from stgraph.faults import screen
+from stgraph.faults import describe, find_faults, mask_of, screen
 
 FAULTS = ("warn", "drop", "keep")
+_MOST_SEARCHED = 10_000_000  # readings
+_CELLS_A_SECOND = 100_000  # of max_time, which is about a twentieth of it
 
 
 class Readings(NamedTuple):
@@ -26,23 +28,43 @@ class Readings(NamedTuple):
 
 
 def clean(
-    data: SensorData, faults: str, *, one_unit: bool, fitting: bool, quiet: bool = False
+    data: SensorData, faults: str, *, one_unit: bool, search: bool = False, quiet: bool = False
 ) -> Readings:
-    """Leave out what `faults` says, and warn. With `one_unit`, sensors in other units too."""
+    """Leave out what `faults` says, and warn.
+
+    Args:
+        one_unit: Leave out sensors in other units too.
+        search: Also look for faults that are not blatant, even if they are not to be dropped.
+    """
     if faults == "keep":
         return Readings(data, None, data.values)
     found = screen(data)
-    suspect = found.wild
+    suspect, warned = found.wild, []
     if one_unit and found.other_units.any():
         suspect = _add(suspect, found.other_units, data)
-    notes = list(found.notes)
-    if suspect is not None:
-        notes.append(f"such readings are left out; {option('faults', 'keep')} uses them")
-    if notes and not quiet:
-        warnings.warn("; ".join(notes), DataWarning, stacklevel=2)
-    if suspect is None:
-        return Readings(data, None, data.values)
-    return Readings(data.with_values(np.where(suspect, np.nan, data.values)), suspect, data.values)
+    if found.notes:
+        left_out = f"; left out, unless {option('faults', 'keep')}" * (suspect is not None)
+        warned.append("; ".join(found.notes) + left_out)
+    if search or faults == "drop":
+        table = find_faults(_without(data, suspect))
+        if faults == "drop" and len(table):
+            suspect = _add(suspect, mask_of(data, table), data)
+            warned.append(f"left out as faulty: {'; '.join(describe(table))}")
+        elif len(table):
+            way_out = f"{option('faults', 'drop')} leaves such readings out"
+            warned.append(f"some sensors look faulty: {'; '.join(describe(table))}; {way_out}")
+    for message in () if quiet else warned:
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return Readings(_without(data, suspect), suspect, data.values)
+
+
+def worth_searching(data: SensorData, max_time: float | None) -> bool:
+    """Whether a search for faults, only to warn of them, is a small part of a fit."""
+    return data.values[..., 0].size <= min(_MOST_SEARCHED, (max_time or np.inf) * _CELLS_A_SECOND)
+
+
+def _without(data: SensorData, suspect: np.ndarray | None) -> SensorData:
+    return data if suspect is None else data.with_values(np.where(suspect, np.nan, data.values))
 
 
 def _add(suspect: np.ndarray | None, cells: np.ndarray, data: SensorData) -> np.ndarray:

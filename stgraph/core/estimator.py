@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from stgraph.core.cleaning import FAULTS, Readings, clean
+from stgraph.core.cleaning import FAULTS, Readings, clean, worth_searching
 from stgraph.core.limits import Limits, check_limits
 from stgraph.core.method import Method, Split, Task
 from stgraph.core.model import BLEND, DEFAULT, Model, fit_model
@@ -156,7 +156,7 @@ class Estimator:
         self._check_data(data)
         data = schema.conform(data)
         self._check_data(data)
-        return clean(data, self.faults, one_unit=self.one_unit, fitting=False, quiet=quiet)
+        return clean(data, self.faults, one_unit=self.one_unit, quiet=quiet)
 
     def _table(self, sheets: Sequence[Sheet], outputs: Outputs) -> pd.DataFrame:
         """The result of `predict`, from a sheet for each target channel."""
@@ -243,7 +243,8 @@ class Estimator:
         vars(self).pop("_model", None)
         schema = self._schema(data, known)
         data = schema.conform(data)
-        data = clean(data, self.faults, one_unit=self.one_unit, fitting=True, quiet=not leads).data
+        search = worth_searching(data, self.max_time)
+        data = clean(data, self.faults, one_unit=self.one_unit, search=search, quiet=not leads).data
         limits = []
         for channel, name in enumerate(schema.targets):
             if np.isnan(data.values[..., channel]).all():

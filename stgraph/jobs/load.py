@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 import stgraph
-from stgraph.core.estimator import Estimator
 from stgraph.core.records import from_tree
 from stgraph.errors import InputError
 from stgraph.io.atomic import PathLike
@@ -28,8 +27,6 @@ def load(path: PathLike, *, device: str = "auto") -> Any:
     name = tree["estimator"]
     if name not in _FORMAT_1:
         raise InputError(f"{path} holds a {name}, which this stgraph does not have")
-    if not issubclass(getattr(stgraph, name), Estimator):
-        return import_module("stgraph.tasks.base").load(path, device=device)
     options = {k: tuple(v) if isinstance(v, list) else v for k, v in tree["options"].items()}
     model = getattr(stgraph, name)(**options, device=device)
     for method in model.methods:

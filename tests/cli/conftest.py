@@ -49,7 +49,9 @@ def refused(stgraph, monkeypatch):
     def check(line, *words, status=1):
         before = files()
         with monkeypatch.context() as patch:
-            patch.setattr("stgraph.tasks.base.Estimator.fit", lambda *_: pytest.fail("it trained"))
+            patch.setattr(
+                "stgraph.core.estimator.Estimator._fit", lambda *_, **__: pytest.fail("it trained")
+            )
             ran = stgraph(line, status)
         assert ran.out == "" and ran.err.startswith("Error: ") and ran.err.count("\n") == 1, ran.err
         assert [word for word in words if word not in ran.err] == [], ran.err

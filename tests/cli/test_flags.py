@@ -7,7 +7,7 @@ import pytest
 
 import stgraph as sg
 from stgraph.cli import options, reading
-from stgraph.cli.messages import as_flags
+from stgraph.errors import option, options_as_flags
 
 
 def imported_by(*arguments):
@@ -48,26 +48,25 @@ def test_every_estimator_option_is_a_flag_and_every_method_is_listed(group):
         "verbose"
     }
     listed = group.__annotations__["method"].__metadata__[0].help.rstrip(".").split(", ")
-    assert set(listed) == set(estimator.methods)
+    assert set(listed) == {"default", *estimator.methods}
 
 
 @pytest.mark.parametrize(
-    ("python", "shell"),
+    ("name", "value", "python", "shell"),
     [
-        ("max_time must be positive", "--max-time must be positive"),
-        ("horizon must be a whole number", "--horizon must be a whole number"),
-        ("give duplicates='mean'.", "give --duplicates mean."),
-        ("give missing=-999.9", "give --missing -999.9"),
-        ("give where={'unit': 'ppm'}", "give --where unit=ppm"),
-        ("give id_column=['State Code', 'Site']", "give --id-column 'State Code,Site'"),
-        ("try undirected=True or rff=False", "try --undirected or --no-rff"),
-        ("hold more out with test=", "hold more out with --test"),
-        ("sensors with no readings: 'max_time', 'a level=3'", None),
-        ("level.csv: no column named x=1", None),
+        ("max_time", None, "max_time", "--max-time"),
+        ("duplicates", "mean", "duplicates='mean'", "--duplicates mean"),
+        ("missing", -999.9, "missing=-999.9", "--missing -999.9"),
+        ("where", {"unit": "ppm"}, "where={'unit': 'ppm'}", "--where unit=ppm"),
+        ("id_column", ["a b", "c"], "id_column=['a b', 'c']", "--id-column 'a b,c'"),
+        ("undirected", True, "undirected=True", "--undirected"),
+        ("rff", False, "rff=False", "--no-rff"),
     ],
 )
-def test_messages_name_flags_and_leave_the_users_text(python, shell):
-    assert as_flags(python) == (shell or python)
+def test_a_message_spells_an_option_for_its_interface(name, value, python, shell):
+    with options_as_flags():
+        assert option(name, value) == shell
+    assert option(name, value) == python
 
 
 def test_layout_flags_reach_the_reader(stgraph, folder):

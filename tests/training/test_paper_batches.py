@@ -10,7 +10,7 @@ from stgraph.training import memory
 from stgraph.training.learner import Learner
 from stgraph.training.run import Run
 from stgraph.training.schedule import Schedule
-from tests.tasks.jobs import DATA, JOBS
+from tests.jobs.jobs import DATA, JOBS
 
 
 def trained(*, fixed_size=False):

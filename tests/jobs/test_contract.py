@@ -10,7 +10,7 @@ import torch
 import stgraph as sg
 from stgraph.training import checkpoint
 from stgraph.training.learner import Learner
-from tests.tasks.jobs import DATA, JOBS
+from tests.jobs.jobs import DATA, JOBS
 
 
 @pytest.fixture(scope="module", params=JOBS)
@@ -59,11 +59,59 @@ def test_a_fit_repeats_and_leaves_its_surroundings_alone(job, model):
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_the_default_never_uses_a_method_that_lost(model):
-    if model.method == "default":
-        best = np.nanmin(list(model.validation_.values()))
-        assert model.validation_[model.chosen_] == pytest.approx(best, rel=1e-4)
-    assert model.chosen_ in model.summary()
+def test_the_weights_sum_to_one_and_the_heaviest_is_chosen(model):
+    weights = model.weights_
+    assert sum(weights.values()) == pytest.approx(1) and min(weights.values()) > 0
+    assert weights[model.chosen_] == max(weights.values())
+    assert all(name in model.summary() and name in model.validation_ for name in weights)
+
+
+def test_every_output_comes_from_one_distribution(job, model):
+    asked = {"point": "median", "level": 80, "quantiles": [0.1, 0.5, 0.9], "above": 15}
+    table = model.predict(DATA, **job.asks, **asked)
+    np.testing.assert_allclose(table[["lower", "estimate", "upper"]], table.filter(like="q0"))
+    assert (table.loc[table["lower"] > 15, "p_above"] > 0.85).all()
+    assert (table.loc[table["upper"] < 15, "p_above"] < 0.15).all()
+    total = model.predict(DATA, **job.asks, per="all", by="all", stat="sum", level=80).iloc[0]
+    assert total["estimate"] == pytest.approx(job.predict(model)["estimate"].sum())
+    assert total["lower"] < total["estimate"] < total["upper"]
+
+
+def test_estimates_keep_to_given_limits(job):
+    table = job.predict(job.make(limits=(14, 16)).fit(DATA))
+    estimated = table[table["flag"] != ""] if job.estimator is sg.Imputer else table
+    assert estimated[["estimate", "lower", "upper"]].stack().between(14, 16).all()
+
+
+@pytest.mark.parametrize("wild", [6553.5, 9.97e36])
+def test_a_wild_cell_is_named_and_changes_no_more_than_a_missing_one(job, wild):
+    values = {value: DATA.values.copy() for value in (np.nan, wild)}
+    for value, array in values.items():
+        array[140, 4] = value
+    clean, dirty = (DATA.with_values(array) for array in values.values())
+    expected = job.predict(job.make().fit(clean), clean)
+    with pytest.warns(sg.DataWarning, match=DATA.ids[4]):
+        found = job.predict(job.make().fit(dirty), dirty)
+    elsewhere = (found["time"] != DATA.times[140]) | (found["sensor"] != DATA.ids[4])
+    pd.testing.assert_frame_equal(found.loc[elsewhere, :"upper"], expected.loc[elsewhere, :"upper"])
+
+
+def test_an_infinite_reading_is_refused(job, model):
+    values = DATA.values.copy()
+    values[3, 2] = np.inf
+    for call in (job.make().fit, lambda data: job.predict(model, data)):
+        with pytest.raises(sg.InputError, match=f"{DATA.ids[2]}.*infinite"):
+            call(DATA.with_values(values))
+
+
+def test_a_rival_is_scored_on_the_same_cells(job):
+    shared = {name: value for name, value in job.options.items() if name == "horizon"}
+    plain = job.estimator(method=next(iter(job.estimator.methods)), verbose=False, **shared)
+    result = sg.evaluate(job.make(steps=2), DATA, folds=2, test=0.4, against={"mine": plain})
+    scores = result.scores
+    assert scores["cells"].nunique() == 1
+    assert scores.loc["mine", "MAE"] == pytest.approx(scores.loc[plain.method, "MAE"], rel=1e-4)
+    assert len(result.predictions) == scores["cells"].sum()
 
 
 def test_column_order_does_not_matter_at_predict(job, model):
@@ -106,7 +154,7 @@ def test_a_model_from_a_gpu_gives_the_same_on_the_cpu(job, tmp_path):
 
 
 def test_changing_what_is_learned_calls_for_a_new_fit(job, model):
-    changed = copy.copy(model).set_params(verbose=True, max_time=5)
+    changed = copy.copy(model).set_params(verbose=True, max_time=5, precision="float32")
     assert len(job.predict(changed))
     with pytest.raises(sg.InputError, match="not fitted"):
         job.predict(changed.set_params(seed=1))

@@ -1,1 +1,0 @@
-"""The estimators: ids, times and units on top of the models."""
