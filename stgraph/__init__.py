@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `stgraph --help` needs no torch and the ops need no pandas.
 _HOMES = {
     "ColdStart": "stgraph.jobs.borrowing.coldstart",
+    "DataWarning": "stgraph.errors",
     "Evaluation": "stgraph.core.evaluate",
     "Forecaster": "stgraph.jobs.forecasting.estimator",
     "Graph": "stgraph.graph",

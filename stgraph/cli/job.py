@@ -16,7 +16,7 @@ from stgraph.cli.options import Fitting, Results, Settings
 from stgraph.cli.paths import Output, check_outputs
 from stgraph.cli.reading import Files, Layout, reader_options
 from stgraph.core.outputs import Outputs
-from stgraph.errors import InputError
+from stgraph.errors import InputError, option
 from stgraph.io import input_paths, summarize
 from stgraph.io.write import TABLE_SUFFIXES
 from stgraph.training.run import pick_device
@@ -102,7 +102,7 @@ class Job:
             raise InputError(f"{path} holds a model for `stgraph {model.job}`, not for this job")
         for name, value in given(settings).items():
             if value != (saved := getattr(model, name)):
-                had = "without it" if saved in (None, ()) else f"with {name}={saved!r}"
+                had = "without it" if saved in (None, ()) else f"with {option(name, saved)}"
                 raise InputError(f"{flag(name)} cannot change a saved model: {path} was made {had}")
         return model.set_params(**self._run_options())
 

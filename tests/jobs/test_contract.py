@@ -128,7 +128,7 @@ def test_a_saved_model_gives_the_same_results(job, model, tmp_path):
 
 
 def test_ctrl_c_leaves_a_working_model(job, monkeypatch):
-    fail_at(monkeypatch, 3, KeyboardInterrupt)
+    fail_at(monkeypatch, 1, KeyboardInterrupt)
     model = job.make().fit(DATA)
     assert model.interrupted_ and np.isfinite(job.predict(model)["estimate"]).all()
 
@@ -136,8 +136,14 @@ def test_ctrl_c_leaves_a_working_model(job, monkeypatch):
 def test_resuming_after_a_kill_reaches_the_same_model(job, model, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_WRITES", 0)
     path = tmp_path / "fit.ckpt"
+    real = checkpoint.Checkpoint.put
+
+    def killed(*arguments):
+        real(*arguments)
+        raise SystemExit
+
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        fail_at(patch, model.steps - 2, SystemExit)
+        patch.setattr(checkpoint.Checkpoint, "put", killed)
         job.make(checkpoint=path).fit(DATA)
     fail_at(monkeypatch, 0, AssertionError("it began again"))
     resumed = job.make(checkpoint=path, resume=True).fit(DATA)
