@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import time
 import warnings
 from pathlib import Path
 
@@ -44,7 +45,8 @@ def run(op: str, options: argparse.Namespace) -> None:
         return
     summary = summarise(pd.DataFrame(store.rows))
     print(f"\n{op}\n{summary.map(format_cell).to_string(index=False)}", flush=True)
-    if not (options.quick or options.match or options.no_compile or options.only_compile):
+    partial = options.quick or options.match or options.no_compile or options.only_compile
+    if not (partial or options.cpu_time):
         store.write()
 
 
@@ -57,11 +59,17 @@ def main() -> None:
     parser.add_argument("--no-compile", action="store_true", help="leave out compiled rivals")
     parser.add_argument("--only-compile", action="store_true", help="only cases that have one")
     add_out_option(parser)
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="on one thread, for a busy machine; store nothing"
+    )
     default = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", type=torch.device, default=default)
     options = parser.parse_args()
     if unknown := set(options.ops) - set(available_ops()):
         parser.error(f"unknown op {unknown.pop()!r}: choose from {available_ops()}")
+    if options.cpu_time:
+        torch.set_num_threads(1)
+        timing.clock = time.thread_time
     warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     timing.keep_freed_pages()

@@ -94,6 +94,33 @@ def _case(
     )
 
 
+def _in_graphs(graphs: int, nodes: int, channels: int, device: torch.device) -> Case:
+    """A PyG batch of equal graphs, which the rivals get as a dense batch."""
+    case = _case((graphs, nodes // 2, nodes - nodes // 2, channels), device, fuse=True)
+    batch = torch.arange(graphs, device=device).repeat_interleave(nodes)
+    observed = (torch.arange(nodes, device=device) < nodes // 2).repeat(graphs)
+
+    def ours(z: Tensor) -> Tensor:
+        return cosine_fuse(z.flatten(0, 1), observed, batch=batch).view_as(z)
+
+    name = f"{case.name}, by batch vector"
+    return dataclasses.replace(case, name=name, ours=Variant(ours, case.ours.inputs))
+
+
+def _in_bfloat16(case: Case) -> Case:
+    """Near ties then go either way, so only the scores are compared."""
+    z = (case.ours.inputs[0].bfloat16(),)
+    expected = case.ours.forward().bfloat16()
+    return dataclasses.replace(
+        case,
+        name=f"{case.name}, bfloat16",
+        ours=Variant(case.ours.function, z),
+        rivals={name: Variant(rival.function, z) for name, rival in case.rivals.items()},
+        bytes_moved=(case.bytes_moved[0] / 2, case.bytes_moved[1] / 2),
+        check=functools.partial(torch.testing.assert_close, expected=expected, rtol=0, atol=2e-2),
+    )
+
+
 def _with_tf32(case: Case) -> Iterator[Case]:
     """Near ties then go either way, so only the scores are compared."""
     check = functools.partial(
@@ -109,6 +136,8 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
     if quick:
         yield _case((8, 40, 30, 32), device, fuse=True)
         yield _case((2, 20, 300, 16), device, fuse=True, listening=True)
+        yield _in_graphs(5, 30, 16, device)
+        yield _in_bfloat16(_case((8, 40, 30, 32), device))
         return
     shapes = [(768, 104, 104, 64), (96, 442, 442, 64)]
     if device.type == "cuda":
@@ -118,6 +147,8 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
     if device.type == "cuda":
         yield from _with_tf32(_case(shapes[1], device, compiled=True))
     yield _case(shapes[0], device, fuse=True, compiled=True)
+    yield _in_bfloat16(_case(shapes[0], device, compiled=True))
+    yield _in_graphs(256, 200, 64, device)
     yield _case((768, 10, 10, 32), device, fuse=True)
     yield _case((1, 2000, 2000, 64), device)
     yield _case((4, 200, 20_000, 32), device, fuse=True, listening=True)

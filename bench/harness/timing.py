@@ -17,6 +17,8 @@ from stgraph.training.replay import REHEARSALS, Replay
 
 Call = Callable[[], Any]
 
+clock = time.perf_counter  # of CPU calls
+
 
 def keep_freed_pages() -> None:
     """Stops glibc from returning memory, so that no variant is timed on its page faults."""
@@ -33,9 +35,9 @@ def _cache_filler(device: torch.device) -> torch.Tensor:
 
 def _time_once(call: Call, device: torch.device) -> float:
     if device.type == "cpu":
-        start = time.perf_counter()
+        start = clock()
         call()
-        return time.perf_counter() - start
+        return clock() - start
     begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     _cache_filler(device).zero_()
     begin.record()

@@ -5,6 +5,8 @@ network compares all pairs, a block at a time. A large one hashes short sketches
 that similar ones tend to share a bucket, and scores only each sensor's best matches in its buckets.
 """
 
+import math
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -43,6 +45,7 @@ def find_candidates(
     coordinates: ArrayLike | None = None,
     geographic: bool = True,
     seed: int = 0,
+    deadline: float = math.inf,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each sensor's likeliest sources, best first, and their first logits: both `[N, K]`.
 
@@ -53,6 +56,7 @@ def find_candidates(
         max_lead: The most steps by which a source may be ahead.
         edges: `[2, E]` sensor numbers. They are tried either way round, and slightly favoured.
         coordinates: `[N, 2]`. So are each sensor's nearest others.
+        deadline: A value of `time.monotonic()`, past which a large network keeps what it has found.
     """
     residual = np.asarray(residual)
     if residual.ndim != 2 or not residual.size:
@@ -68,9 +72,12 @@ def find_candidates(
     if sensors <= max(EXACT_SENSORS, 4 * count):
         index = _compare_all(series, known, count)
     else:
-        index = _best_of(series, _hashed_matches(series, rng), known, count)
-        friends = index[index[:, :_FRIENDS], :_FRIENDS].reshape(sensors, -1)
-        index = _best_of(series, np.hstack([index, friends]), known, count)
+        # Scoring the matches takes about half as long as finding them.
+        matches = _hashed_matches(series, rng, (time.monotonic() + deadline) / 2)
+        index = _best_of(series, matches, known, count, deadline)
+        if time.monotonic() < deadline:
+            friends = index[index[:, :_FRIENDS], :_FRIENDS].reshape(sensors, -1)
+            index = _best_of(series, np.hstack([index, friends]), known, count, deadline)
     return index, np.tile(rank_logits(count), (sensors, 1))
 
 
@@ -175,18 +182,26 @@ def _compare_all(series: _Series, known: np.ndarray, count: int) -> np.ndarray:
     return index
 
 
-def _best_of(series: _Series, tried: np.ndarray, known: np.ndarray, count: int) -> np.ndarray:
-    """Each sensor's `count` strongest of those `tried` and `known`; then its next in number."""
+def _best_of(
+    series: _Series, tried: np.ndarray, known: np.ndarray, count: int, deadline: float
+) -> np.ndarray:
+    """Each sensor's `count` strongest of those `tried` and `known`; then its next in number.
+
+    Past the deadline they are not scored, and keep their order.
+    """
     index = np.empty((series.sensors, count), np.int64)
-    for block in _blocks(series.sensors, (tried.shape[1] + known.shape[1]) * series.steps // 4):
+    for block in _blocks(series.sensors, (tried.shape[1] + known.shape[1]) * series.steps // 4 + 1):
         own = np.arange(block.start, block.stop)[:, None]
-        pool = np.hstack([known[block], tried[block]])
-        products = series.values[pool] @ series.ahead(block).swapaxes(1, 2)
-        strength = np.abs(products.swapaxes(1, 2), order="C").max(1)
-        strength[:, : known.shape[1]] += series.bonus
+        pool = np.hstack([tried[block], known[block]])
+        if time.monotonic() < deadline:
+            products = series.values[pool] @ series.ahead(block).swapaxes(1, 2)
+            strength = np.abs(products.swapaxes(1, 2), order="C").max(1)
+            strength[:, tried.shape[1] :] += series.bonus
+        else:
+            strength = np.broadcast_to(1 / np.arange(1, pool.shape[1] + 1), pool.shape)
         pool = np.hstack([pool, (own + np.arange(1, count + 1)) % series.sensors])
         strength = np.pad(strength, ((0, 0), (0, count)))
-        order = np.argsort(pool, axis=1, kind="stable")
+        order = np.lexsort((-strength, pool))
         pool, strength = (np.take_along_axis(values, order, 1) for values in (pool, strength))
         strength[(np.diff(pool, axis=1, prepend=-1) == 0) | (pool == own)] = -1
         index[block] = np.take_along_axis(pool, _strongest(strength, count), 1)
@@ -218,13 +233,17 @@ def _buckets(vectors: np.ndarray, axes: int, rng: np.random.Generator) -> np.nda
     return bucket
 
 
-def _hashed_matches(series: _Series, rng: np.random.Generator) -> np.ndarray:
-    """`[N, _ROUNDS]`: in each round, the best match in a sensor's bucket, at any lead."""
+def _hashed_matches(series: _Series, rng: np.random.Generator, deadline: float) -> np.ndarray:
+    """`[N, rounds]`: in each round, the best match in a sensor's bucket, at any lead."""
+    if time.monotonic() >= deadline:
+        return np.empty((series.sensors, 0), np.int64)
     vectors, leads = _sketches(series, rng).reshape(-1, _SKETCH), series.leads
     axes = max(2, round((series.sensors / (2 * _BUCKET_SENSORS)) ** 0.5))
     most = _CROWDED * _BUCKET_SENSORS * leads
     matches = np.tile(np.arange(series.sensors), (_ROUNDS, 1))
-    for match in matches:
+    for done, match in enumerate(matches):
+        if time.monotonic() >= deadline:
+            return matches[:done].T
         bucket = _buckets(vectors, axes, rng)
         order = np.argsort(bucket, kind="stable").astype(np.int32)
         for members in np.split(order, np.bincount(bucket).cumsum()):

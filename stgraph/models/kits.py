@@ -35,15 +35,24 @@ class KITS(nn.Module):
         self.output = nn.Linear(width, channels)
         self.context = 3 * reach
 
-    def forward(self, x: Tensor, mask: Tensor, graph: Graph, real: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor,
+        graph: Graph,
+        real: Tensor | None = None,
+        *,
+        batch: Tensor | None = None,
+    ) -> Tensor:
         """Estimate every cell of `x` `[B, T, N, C]` from those where `mask` is true.
 
         `real` `[N]` is false for nodes without edges that only pad the graph to a fixed size.
+        `batch` `[N]` is the graph of each node, where `graph` joins several as in PyG.
         """
         z = self.embed(torch.where(mask, x, 0)).relu_()
         z = self.second(self.first(z, graph), graph)
         if self.fusion is not None:
-            z = self.fusion(z, mask.any(-1), real)
+            z = self.fusion(z, mask.any(-1), real, batch=batch)
         return self.output(self.third(z, graph)).to(x.dtype)
 
 
@@ -57,6 +66,7 @@ def kits_loss(
     *,
     labelled: Tensor | None = None,
     cycle: float = 1.0,
+    batch: Tensor | None = None,
 ) -> Tensor:
     """Reconstruction MAE plus `cycle` times node-aware cycle regulation (NCR).
 
@@ -67,15 +77,16 @@ def kits_loss(
         totals: The labelled and the real cells of the whole batch, when `x` is a piece of it.
         labelled: The cells of `x` that are scored: `mask`, unless sensors are hidden as in
             decrement training.
+        batch: As in `KITS.forward`.
     """
     labelled = mask if labelled is None else labelled
     counted = torch.ones_like(mask) if real is None else real[:, None].expand_as(mask)
     if totals is None:
         totals = torch.stack([labelled.sum(), counted.sum()])
-    first = model(x, mask, graph, real)
+    first = model(x, mask, graph, real, batch=batch)
     target = torch.where(labelled, x, first)
     loss = (first - target).abs().sum() / totals[0].clamp(min=1)
     if not cycle:
         return loss
-    second = model(first, ~mask, graph, real)
+    second = model(first, ~mask, graph, real, batch=batch)
     return loss + cycle * ((second - target).abs() * counted).sum() / totals[1]

@@ -8,12 +8,14 @@ from torch import Tensor
 
 from stgraph.graph import MAX_SIZE
 from stgraph.native import (
+    Draw,
     Kernel,
     accumulation_dtype,
     check_floating,
     check_shape,
     define_op,
     runs_cuda,
+    trial,
     use_reference,
 )
 from stgraph.reference.cosine_align import cosine_align as align_twin
@@ -24,7 +26,7 @@ _backward_kernel = Kernel("cosine_align_backward")
 
 
 def cosine_align(
-    z: Tensor, observed: Tensor, *, candidates: Tensor | None = None
+    z: Tensor, observed: Tensor, *, candidates: Tensor | None = None, batch: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """Finds each node's best match among the nodes of the other group.
 
@@ -33,27 +35,39 @@ def cosine_align(
         observed: boolean, broadcasts to `[..., N]`. It splits the nodes into the two groups.
         candidates: boolean, broadcasts likewise. Nobody picks a node where it is false, though
             that node still gets a match of its own.
+        batch: integer `[N]`, the graph of each node, as in PyG. Matches stay within a graph.
 
     Returns:
         `score = (cos + 1) / 2` and the int64 `index` of the match, both `[..., N]`. Ties go to the
         lowest index. A node with nobody to pick has score 0 and index -1. A node that holds NaN or
         infinity is never picked, and has score NaN and index -1.
     """
-    if use_reference(z):
-        _check(z, observed, candidates)
-        return align_twin(z, observed, candidates=candidates)
-    return _align(z, observed, candidates, False)
+    if use_reference(z, "cosine_align"):
+        _check(z, observed, candidates, batch)
+        return align_twin(z, observed, candidates=candidates, batch=batch)
+    return _align(z, observed, candidates, batch, False)
 
 
-def cosine_fuse(z: Tensor, observed: Tensor, *, candidates: Tensor | None = None) -> Tensor:
+def cosine_fuse(
+    z: Tensor, observed: Tensor, *, candidates: Tensor | None = None, batch: Tensor | None = None
+) -> Tensor:
     """`score * z[index]` of `cosine_align` in one pass: `[..., N, D]`, zeros where index is -1."""
-    if use_reference(z):
-        _check(z, observed, candidates)
-        return fuse_twin(z, observed, candidates=candidates)
-    return _align(z, observed, candidates, True)[0]
+    if use_reference(z, "cosine_align"):
+        _check(z, observed, candidates, batch)
+        return fuse_twin(z, observed, candidates=candidates, batch=batch)
+    return _align(z, observed, candidates, batch, True)[0]
 
 
-def _check(z: Tensor, observed: Tensor, candidates: Tensor | None) -> None:
+@trial("cosine_align")
+def _trial(draw: Draw) -> list[Tensor]:
+    # Each node has a near copy in the other group, so that no match can turn on rounding.
+    z = draw.normal(2, 40, 24).repeat(1, 2, 1) + draw.normal(2, 80, 24) / 8
+    observed = draw.mask(2, 40)
+    observed, batch = torch.cat([observed, ~observed], 1), draw.integers(3, 40).repeat(2)
+    return [*cosine_align(z, observed), cosine_fuse(z, observed, batch=batch)]
+
+
+def _check(z: Tensor, observed: Tensor, candidates: Tensor | None, batch: Tensor | None) -> None:
     _check_z(z)
     shape = z.shape[:-1]
     for name, mask in (("observed", observed), ("candidates", candidates)):
@@ -66,6 +80,11 @@ def _check(z: Tensor, observed: Tensor, candidates: Tensor | None) -> None:
         sizes = zip(reversed(mask.shape), reversed(shape), strict=False)
         if mask.dim() > len(shape) or any(got != 1 and got != size for got, size in sizes):
             raise ValueError(f"{name} must broadcast to {list(shape)}, got {list(mask.shape)}")
+    if batch is not None:
+        if not isinstance(batch, Tensor) or batch.dtype not in (torch.int32, torch.int64):
+            got = getattr(batch, "dtype", type(batch).__name__)
+            raise TypeError(f"batch must be a tensor of int64 or int32, got {got}")
+        check_shape("batch", batch, shape[-1:])
 
 
 def _check_z(z: Tensor) -> None:
@@ -80,17 +99,17 @@ def _sizes(z: Tensor) -> dict[str, Any]:
 
 
 def _outputs(
-    z: Tensor, observed: Tensor, candidates: Tensor | None, fuse: bool
+    z: Tensor, observed: Tensor, candidates: Tensor | None, batch: Tensor | None, fuse: bool
 ) -> tuple[Tensor, Tensor]:
-    _check(z, observed, candidates)
+    _check(z, observed, candidates, batch)
     shape = z.shape[:-1]
     return z.new_empty(z.shape if fuse else shape), z.new_empty(shape, dtype=torch.int64)
 
 
 def _forward(
-    z: Tensor, observed: Tensor, candidates: Tensor | None, fuse: bool
+    z: Tensor, observed: Tensor, candidates: Tensor | None, batch: Tensor | None, fuse: bool
 ) -> tuple[Tensor, Tensor]:
-    out, index = _outputs(z, observed, candidates, fuse)
+    out, index = _outputs(z, observed, candidates, batch, fuse)
     sizes = _sizes(z)
     units = order = starts = keys = None
     if runs_cuda(z):
@@ -104,6 +123,8 @@ def _forward(
         z=z.contiguous(),
         observed=observed.expand_as(index).contiguous(),
         candidates=None if candidates is None else candidates.expand_as(index).contiguous(),
+        members=None if batch is None else batch.contiguous().argsort(stable=True),
+        graph=None if batch is None else batch.long().contiguous(),
         out=out,
         index=index,
         units=units,
@@ -141,14 +162,14 @@ def _backward(grad: Tensor, z: Tensor, index: Tensor, fuse: bool) -> Tensor:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    z, _, _, ctx.fuse = inputs
+    z, *_, ctx.fuse = inputs
     ctx.save_for_backward(z, output[1])
     ctx.set_materialize_grads(False)  # or each backward would fill a tensor of zeros for index
 
 
 def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
     grad_z = None if grad is None else _align_backward(grad, *ctx.saved_tensors, ctx.fuse)
-    return grad_z, None, None, None
+    return grad_z, None, None, None, None
 
 
 _align_backward = define_op(
@@ -157,7 +178,8 @@ _align_backward = define_op(
     fake=lambda grad, z, index, fuse: z.new_empty(z.shape),
 )
 _align = define_op(
-    "cosine_align(Tensor z, Tensor observed, Tensor? candidates, bool fuse) -> (Tensor, Tensor)",
+    "cosine_align(Tensor z, Tensor observed, Tensor? candidates, Tensor? batch, bool fuse)"
+    " -> (Tensor, Tensor)",
     _forward,
     fake=_outputs,
     setup_context=_save,

@@ -1,3 +1,6 @@
+import itertools
+from unittest import mock
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -46,6 +49,18 @@ def test_hashing_finds_most_of_the_best_in_a_smooth_field(monkeypatch):
     hashed = find_candidates(readings, 8)[0]
     assert (exact[:, :, None] == hashed[:, None]).any(2).mean() > 0.95
     assert np.array_equal(hashed, find_candidates(readings, 8)[0])
+
+
+@pytest.mark.parametrize(("ticks", "least_found"), [(0, 0), (8, 0.3), (60, 0.9)])
+def test_a_deadline_keeps_what_was_found(monkeypatch, ticks, least_found):
+    monkeypatch.setattr(candidates, "EXACT_SENSORS", 0)
+    clock = itertools.count()
+    monkeypatch.setattr(candidates, "time", mock.Mock(monotonic=lambda: next(clock)))
+    readings, leader = network()
+    index = find_candidates(readings, 8, edges=[[5], [9]], deadline=ticks)[0]
+    assert (index[300:, 0] == leader).mean() >= least_found
+    assert ticks or index[9, 0] == 5
+    assert_distinct_others(index)
 
 
 def test_a_sensor_without_readings_takes_its_known_neighbours(method):

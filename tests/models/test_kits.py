@@ -55,3 +55,20 @@ def test_the_loss_is_the_same_on_kernels_and_twins_and_reads_no_masked_cell(adja
     torch.testing.assert_close(native, expected)
     weights = list(model.parameters())
     torch.testing.assert_close(gradients(native, *weights), gradients(expected, *weights))
+
+
+def test_each_graph_of_a_batch_is_estimated_as_if_alone(adjacency):
+    model = KITS(width=8).double()
+    x, mask = torch.randn(2, 4, 12, 1, dtype=torch.float64), torch.rand(2, 4, 12, 1) < 0.5
+    parts = adjacency, adjacency[:5, :5].T
+    batch, joined = (torch.arange(12) >= 7).long(), sg.Graph.from_dense(torch.block_diag(*parts))
+    alone = [
+        model(x[:, :, batch == i], mask[:, :, batch == i], sg.Graph.from_dense(part))
+        for i, part in enumerate(parts)
+    ]
+    first = torch.cat(alone, 2)
+    torch.testing.assert_close(model(x, mask, joined, batch=batch), first)
+    assert not torch.allclose(model(x, mask, joined), first)
+    second = model(first, ~mask, joined, batch=batch)
+    expected = F.l1_loss(first[mask], x[mask]) + F.l1_loss(second, torch.where(mask, x, first))
+    torch.testing.assert_close(kits_loss(model, x, mask, joined, batch=batch), expected)

@@ -183,3 +183,18 @@ def test_weights_per_sample_broadcast_like_a_matrix_product(of_x, of_weight, dev
         torch.autograd.grad(t.square().sum(), weight, retain_graph=True) for t in (y, expected)
     ]
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("learned", [False, True])
+def test_the_twin_keeps_no_messages_for_backward(learned):
+    graph, x, saved = random_graph(100, 5000), torch.randn(32, 100, 32, requires_grad=True), {}
+    graph.weight.requires_grad_(learned)
+
+    def keep(tensor):
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with backend("reference"), torch.autograd.graph.saved_tensors_hooks(keep, lambda t: t):
+        aggregate(x, graph, direction="both")
+        aggregate(x[:4], graph.with_weight(graph.weight.detach()))  # in one piece
+    assert sum(saved.values()) < 3 * x.nbytes

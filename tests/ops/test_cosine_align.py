@@ -30,7 +30,7 @@ def precision(request):
     matmul.fp32_precision = before
 
 
-def run(target, z, observed, candidates=None):
+def run(target, z, observed, candidates=None, batch=None):
     """Score, index, fused rows, and the gradient of their finite sum."""
     with backend("reference") if target == "twin" else running_on(target) as device:
         device = "cpu" if target == "twin" else device
@@ -39,8 +39,9 @@ def run(target, z, observed, candidates=None):
             None if mask is None else torch.as_tensor(mask).to(device, torch.bool)
             for mask in (observed, candidates)
         )
-        score, index = cosine_align(z, observed, candidates=candidates)
-        fused = cosine_fuse(z, observed, candidates=candidates)
+        options = {"candidates": candidates, "batch": None if batch is None else batch.to(device)}
+        score, index = cosine_align(z, observed, **options)
+        fused = cosine_fuse(z, observed, **options)
         (grad,) = torch.autograd.grad(score.nansum() + fused.nansum(), z)
     return score.detach().cpu(), index.cpu(), fused.detach().cpu(), grad.cpu()
 
@@ -51,6 +52,20 @@ def test_a_worked_example(target):
     assert index.tolist() == [2, 2, 1, 1]
     assert_close(score, torch.tensor([0.8, 0.9, 0.9, 0.5]))
     assert_close(fused, torch.tensor([[2.4, 3.2], [2.7, 3.6], [0, 1.8], [0, 1]]))
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_each_graph_of_a_batch_gets_what_it_would_alone(target, shuffled):
+    batch = torch.tensor([-3, 0, 4, 2**40]).repeat_interleave(torch.tensor([190, 1, 9, 140]))
+    batch = batch[torch.randperm(340)] if shuffled else batch
+    z, observed, candidates = torch.randn(2, 340, 5), *(torch.rand(2, 2, 340) < 0.6)
+    together = run(target, z, observed, candidates, batch)
+    for label in batch.unique():
+        nodes = (batch == label).nonzero()[:, 0]
+        alone = list(run(target, z[:, nodes], observed[:, nodes], candidates[:, nodes]))
+        alone[1] = nodes[alone[1]].where(alone[1] >= 0, -1)
+        exact = {} if target == "twin" else {"rtol": 0, "atol": 0}
+        assert_close([part[:, nodes] for part in together], alone, **exact)
 
 
 @both_widths

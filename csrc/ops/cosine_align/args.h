@@ -9,6 +9,8 @@ struct CosineAlignArgs {
   const void* z;           // [batch, nodes, channels]
   const bool* observed;    // [batch, nodes]
   const bool* candidates;  // [batch, nodes], or null for all
+  const int64_t* members;  // [nodes] the nodes, stably sorted by graph; or null for one graph
+  const int64_t* graph;    // [nodes] the graph of each node, or null likewise
   void* out;               // [batch, nodes] scores; with fuse, [batch, nodes, channels]
   int64_t* index;          // [batch, nodes]
   void* units;             // scratch: Acc<T> [batch, nodes, channels rounded up to 16], and 4 kB
@@ -19,8 +21,10 @@ struct CosineAlignArgs {
   bool fuse;
   bool allow_tf32;  // for CUDA only
   Dtype dtype;
-  STG_FIELDS(z, observed, candidates, out, index, units, order, starts, keys, batch, nodes,
-             channels, fuse, allow_tf32, dtype)
+  STG_FIELDS(z, observed, candidates, members, graph, out, index, units, order, starts, keys, batch,
+             nodes, channels, fuse, allow_tf32, dtype)
+
+  STG_HD int32_t member(int64_t position) const { return members ? members[position] : position; }
 };
 STG_KERNEL(cosine_align, CosineAlignArgs)
 

@@ -1,4 +1,4 @@
-// Parallel over the batch, or over the rows of one item when the batch is short.
+// Parallel over the batch and its graphs, or over the rows of one when those are few.
 //
 // One group's candidates are normalised and transposed into a panel. The other group's nodes pass
 // it as rows, and each tile of cosines lives in registers only, where it updates the best match of
@@ -104,8 +104,9 @@ class alignas(64) Matcher {
   static constexpr int kWidth = kLanes<A>;
 
  public:
-  Matcher(const CosineAlignArgs& args, const Context& context)
+  Matcher(const CosineAlignArgs& args, const Context& context, const std::vector<int32_t>& starts)
       : args_(args),
+        starts_(starts),
         context_(context),
         channels_(args.channels),
         depth_(ceil_div(channels_, kWidth) * kWidth),
@@ -119,14 +120,17 @@ class alignas(64) Matcher {
     }
   }
 
-  void run(int64_t item) {
-    const int64_t first = item * args_.nodes;
+  void run(int64_t task) {
+    const int64_t graphs = starts_.size() - 1, item = task / graphs, first = item * args_.nodes;
+    const int32_t from = starts_[task % graphs], to = starts_[task % graphs + 1];
     z_ = static_cast<const T*>(args_.z) + first * channels_;
     index_ = args_.index + first;
-    std::fill_n(index_, args_.nodes, -1);
-    lookaheads_[0] = {static_cast<const T*>(args_.z), item + 1, args_, context_};
-    if (args_.fuse) lookaheads_[1] = {static_cast<const T*>(args_.out), item, args_, context_};
-    sort_nodes(first);
+    for (int32_t at = from; at < to; ++at) index_[args_.member(at)] = -1;
+    if (from == 0) {
+      lookaheads_[0] = {static_cast<const T*>(args_.z), item + 1, args_, context_};
+      if (args_.fuse) lookaheads_[1] = {static_cast<const T*>(args_.out), item, args_, context_};
+    }
+    sort_nodes(first, from, to);
 
     // Either group can be the panel, with the same result. Packing costs about as much as 16 rows.
     const auto cost = [&](int group) {
@@ -143,8 +147,8 @@ class alignas(64) Matcher {
     }
 
     T* out = static_cast<T*>(args_.out) + first * (args_.fuse ? channels_ : 1);
-    parallel_for(context_, args_.nodes, 1024, [&](int64_t begin, int64_t end, int) {
-      for (int64_t node = begin; node < end; ++node) write_result(node, out);
+    parallel_for(context_, to - from, 1024, [&](int64_t begin, int64_t end, int) {
+      for (int64_t at = begin; at < end; ++at) write_result(args_.member(from + at), out);
     });
   }
 
@@ -154,14 +158,15 @@ class alignas(64) Matcher {
     return reinterpret_cast<A*>(chunks_.get()) + part * kChunkRows * depth_;
   }
 
-  void sort_nodes(int64_t first) {
+  void sort_nodes(int64_t first, int32_t from, int32_t to) {
     // As bytes, since a boolean view of other data can hold more than 0 and 1.
     const auto* observed = reinterpret_cast<const uint8_t*>(args_.observed);
     const auto* eligible = reinterpret_cast<const uint8_t*>(args_.candidates);
     for (int group : {0, 1}) {
       NodeList &listeners = lists_[group][false], &candidates = lists_[group][true];
       int64_t listening = 0, standing = 0;
-      for (int32_t node = 0; node < args_.nodes; ++node) {
+      for (int32_t at = from; at < to; ++at) {
+        const int32_t node = args_.member(at);
         const bool member = (observed[first + node] != 0) == group;
         const bool candidate = !eligible || eligible[first + node] != 0;
         // Writing to both lists and advancing at most one needs no branch.
@@ -303,6 +308,7 @@ class alignas(64) Matcher {
   }
 
   const CosineAlignArgs& args_;
+  const std::vector<int32_t>& starts_;
   const Context context_;
   const int64_t channels_, depth_, max_vectors_;  // depth_ is channels_ in whole vectors
   std::unique_ptr<Vec<A>[]> panel_;
@@ -315,15 +321,27 @@ class alignas(64) Matcher {
   Lookahead lookaheads_[2];  // the next item's z, and this item's fused rows
 };
 
+// Where each graph starts among the members, and where the last ends.
+std::vector<int32_t> graph_starts(const CosineAlignArgs& args) {
+  std::vector<int32_t> starts{0};
+  for (int64_t at = 1; args.graph && at < args.nodes; ++at) {
+    if (args.graph[args.member(at)] != args.graph[args.member(at - 1)]) starts.push_back(at);
+  }
+  starts.push_back(args.nodes);
+  return starts;
+}
+
 }  // namespace
 
 void cosine_align(const CosineAlignArgs& args, const Context& context) {
-  const double nanoseconds = args.nodes * (10 + args.nodes * (args.channels + 8.0) / 400);
+  const std::vector<int32_t> starts = graph_starts(args);
+  const int64_t graphs = starts.size() - 1, size = args.nodes / graphs;
+  const double nanoseconds = size * (10 + size * (args.channels + 8.0) / 400);
   dispatch_dtype(args.dtype, [&](auto tag) {
     if (args.fuse) {
       prefer_huge_pages(args.out, args.batch * args.nodes * args.channels * sizeof tag);
     }
-    for_each_item<Matcher<decltype(tag)>>(args, context, nanoseconds);
+    for_each_item<Matcher<decltype(tag)>>(args, context, args.batch * graphs, nanoseconds, starts);
   });
 }
 

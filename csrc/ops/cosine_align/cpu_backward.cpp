@@ -77,9 +77,7 @@ class alignas(64) Gatherer {
   STG_INLINE void gather(int64_t node, Vec<A>* sums, T* target) const {
     const int64_t channels = channels_;
     const T* self = z_ + node * channels;
-    const auto sum_at = [&](auto span) -> Vec<A>& {
-      return sums[uint64_t(span.at) / kLanes<A>];
-    };
+    const auto sum_at = [&](auto span) -> Vec<A>& { return sums[uint64_t(span.at) / kLanes<A>]; };
     if (has_match(node)) {
       const Pair<A> pair = pairs_[node];
       const T* match = z_ + index_[node] * channels;
@@ -117,7 +115,8 @@ void cosine_align_backward(const CosineAlignBackwardArgs& args, const Context& c
   dispatch_dtype(args.dtype, [&](auto tag) {
     prefer_huge_pages(args.grad_z, args.batch * args.nodes * args.channels * sizeof tag);
     dispatch_bool(args.fuse, [&](auto fuse) {
-      for_each_item<Gatherer<decltype(tag), decltype(fuse)::value>>(args, context, nanoseconds);
+      for_each_item<Gatherer<decltype(tag), decltype(fuse)::value>>(args, context, args.batch,
+                                                                    nanoseconds);
     });
   });
 }

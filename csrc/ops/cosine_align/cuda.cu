@@ -81,7 +81,7 @@ struct Keys {
 };
 
 // A block per item, and a warp per run of its nodes. The sort is stable, so that within a kind the
-// lowest place is the lowest node.
+// places run by graph, and within a graph the lowest place is the lowest node.
 __global__ void __launch_bounds__(1024) sort_nodes(CosineAlignArgs args) {
   __shared__ int32_t counts[kKinds][kWarp];
   const unsigned warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
@@ -92,16 +92,18 @@ __global__ void __launch_bounds__(1024) sort_nodes(CosineAlignArgs args) {
     const int64_t first = item * args.nodes;
     int32_t cursors[kKinds] = {};
     const auto scan = [&](bool write) {
-      for (int64_t node = warp * run + lane; node < (warp + 1) * run; node += kWarp) {
+      for (int64_t at = warp * run + lane; at < (warp + 1) * run; at += kWarp) {
         int own = -1;
-        if (node < args.nodes) {
+        int32_t node = 0;
+        if (at < args.nodes) {
+          node = args.member(at);
           own = 2 * (observed[first + node] != 0) + (!eligible || eligible[first + node] != 0);
         }
         STG_UNROLL
         for (int kind = 0; kind < kKinds; ++kind) {
           const unsigned same = __ballot_sync(kFullWarp, own == kind);
           const int32_t place = cursors[kind] + count_lower_lanes(same);
-          if (write && own == kind) args.order[first + place] = int32_t(node);
+          if (write && own == kind) args.order[first + place] = node;
           cursors[kind] += __popc(same);
         }
       }
@@ -180,8 +182,33 @@ __device__ __forceinline__ void offer_best(const Sums<A>& sums, Places rows, Pla
   }
 }
 
+// Sets the sums across two graphs to NaN. False, in every lane, if the tile has no other.
+template <class A>
+__device__ __forceinline__ bool separate_graphs(const CosineAlignArgs& args, int64_t first,
+                                                Places rows, Places columns, Sums<A>& sums) {
+  const auto graph_at = [&](Places places, int offset) {
+    return args.graph[args.order[first + min(places.first + offset, places.end - 1)]];
+  };
+  if (graph_at(rows, kTileRows - 1) < graph_at(columns, 0) ||
+      graph_at(columns, kTileColumns - 1) < graph_at(rows, 0)) {
+    return false;
+  }
+  int64_t of_column[8];
+  STG_UNROLL
+  for (int j = 0; j < 8; ++j) of_column[j] = graph_at(columns, tile_column(j));
+  STG_UNROLL
+  for (int i = 0; i < 8; ++i) {
+    const int64_t of_row = graph_at(rows, tile_row(i));
+    STG_UNROLL
+    for (int j = 0; j < 8; ++j) {
+      if (of_row != of_column[j]) sums[i][j] = std::numeric_limits<A>::quiet_NaN();
+    }
+  }
+  return true;
+}
+
 // A tile reads past the end of its rows and columns, into other places or the scratch's padding.
-// Those sums start as NaN, and so lose every comparison.
+// Those sums start as NaN, and so lose every comparison. So do those across two graphs.
 template <class Product>
 __device__ __forceinline__ void match_tile(const CosineAlignArgs& args, int64_t first, Places rows,
                                            Places columns, bool mutual, int round) {
@@ -198,6 +225,7 @@ __device__ __forceinline__ void match_tile(const CosineAlignArgs& args, int64_t 
                    start(columns.first + tile_column(j) < columns.end);
     }
   }
+  if (args.graph && !separate_graphs(args, first, rows, columns, sums)) return;
   const Units<Product> units(args);
 #pragma unroll 1
   for (int64_t slab = 0; slab < units.slabs; ++slab) {

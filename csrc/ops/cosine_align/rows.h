@@ -44,21 +44,24 @@ std::unique_ptr<T[]> buffer(int64_t count) {
   return std::unique_ptr<T[]>(new T[count]);
 }
 
-// Calls Worker(args, context).run(item) for each item of the batch, where an item takes about
+// Calls Worker(args, context, shared...).run(item) for each item, where an item takes about
 // `nanoseconds`. Threads take whole items, unless there are too few and those are large enough to
 // be shared out by the worker itself.
-template <class Worker, class Args>
-void for_each_item(const Args& args, const Context& context, double nanoseconds) {
-  if (args.batch == 0 || args.nodes == 0) return;
-  const bool share_items = args.batch < 4 * context.threads && nanoseconds > 1e5;
+template <class Worker, class Args, class... Shared>
+void for_each_item(const Args& args, const Context& context, int64_t items, double nanoseconds,
+                   const Shared&... shared) {
+  if (items == 0 || args.nodes == 0) return;
+  const bool share_items = items < 4 * context.threads && nanoseconds > 1e5;
   const int64_t grain = int64_t(1e4 / nanoseconds) + 1;
   const Context alone{1, nullptr};
-  const Context& outer = share_items || args.batch <= grain ? alone : context;
+  const Context& outer = share_items || items <= grain ? alone : context;
 
   std::vector<Worker> workers;
   workers.reserve(outer.threads);
-  for (int i = 0; i < outer.threads; ++i) workers.emplace_back(args, share_items ? context : alone);
-  parallel_for(outer, args.batch, grain, [&](int64_t begin, int64_t end, int thread) {
+  for (int i = 0; i < outer.threads; ++i) {
+    workers.emplace_back(args, share_items ? context : alone, shared...);
+  }
+  parallel_for(outer, items, grain, [&](int64_t begin, int64_t end, int thread) {
     for (int64_t item = begin; item < end; ++item) workers[thread].run(item);
   });
 }

@@ -5,12 +5,13 @@ from stgraph.ops.cosine_align import cosine_align, cosine_fuse
 from tests.contract.spec import Contract, batch_shapes, channel_counts, randn
 
 
-def arguments(batch, nodes, channels, *, shared_masks=False, listeners=True):
+def arguments(batch, nodes, channels, *, shared_masks=False, listeners=True, graphs=0):
     shape = (nodes,) if shared_masks else (*batch, nodes)
     return {
         "z": randn(*batch, nodes, channels),
         "observed": torch.rand(shape) < 0.5,
         "candidates": torch.rand(shape) < 0.7 if listeners else None,
+        "batch": torch.randint(graphs, (nodes,)) if graphs else None,
     }
 
 
@@ -24,6 +25,7 @@ def draw_arguments(draw):
         channels,
         shared_masks=draw(st.booleans()),
         listeners=draw(st.booleans()),
+        graphs=draw(st.sampled_from([0, 3, 0, 1, 12])),
     )
     if draw(st.booleans()):
         drawn["z"][..., 1:2, :] = 0
@@ -40,6 +42,8 @@ def huge(device):
 
 
 INVALID = [
+    ({"batch": torch.zeros(9)}, TypeError, "batch must be a tensor of int64"),
+    ({"batch": torch.zeros(2, 9, dtype=torch.int64)}, ValueError, "batch must have shape"),
     ({"z": torch.zeros(9)}, ValueError, "z must have 2 or more axes"),
     ({"z": torch.zeros(2, 9, 3, dtype=torch.int64)}, TypeError, "z must be float"),
     ({"observed": [True] * 9}, TypeError, "observed must be a tensor"),
@@ -57,14 +61,14 @@ CONTRACTS = [
         name=op.__name__,
         op=op,
         draw=draw_arguments,
-        example=lambda: arguments((2,), 9, 5),
+        example=lambda: arguments((2,), 9, 5, graphs=2),
         large=large,
         many_rows=lambda: arguments((66_000,), 3, 3),
         huge=huge if op is cosine_fuse else None,
         invalid=INVALID,
     )
     for op, large in [
-        (cosine_align, lambda: arguments((40,), 150, 20)),  # threads take whole items
+        (cosine_align, lambda: arguments((40,), 150, 20, graphs=2)),  # threads take whole items
         (cosine_fuse, lambda: arguments((1,), 2000, 170)),  # threads share one
     ]
 ]
