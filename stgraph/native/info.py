@@ -1,5 +1,7 @@
 """What this installation runs on."""
 
+import importlib
+
 import torch
 
 from stgraph.native import modules
@@ -8,7 +10,7 @@ from stgraph.native.trials import TRIALS
 
 
 def build_info() -> dict[str, str]:
-    """Labels and values: the build, the device, and on a GPU each imported op's trial."""
+    """Labels and values: the build, the device, and on a GPU each op's trial."""
     no_cpu_kernels = modules.why_missing("cpu")
     threaded = no_cpu_kernels or modules.load_module("cpu").openmp
     has_gpu = torch.cuda.is_available()
@@ -22,6 +24,7 @@ def build_info() -> dict[str, str]:
         "device": torch.cuda.get_device_name() if has_gpu else "cpu",
     }
     if has_gpu:
+        importlib.import_module("stgraph.ops")  # each op registers its trial
         reasons = {op: verdict(op, torch.device("cuda")) for op in sorted(TRIALS)}
         for reason in dict.fromkeys(reasons.values()):
             ops = ", ".join(op for op in reasons if reasons[op] == reason)

@@ -35,7 +35,8 @@ class Kernel:
         self.host = host
 
     def __call__(self, device: torch.device, /, **fields: Any) -> None:
-        if torch.compiler.is_compiling():  # a traced call could outlive the tensors it points to
+        # A traced call could outlive the tensors that it points to.
+        if torch.compiler.is_dynamo_compiling():
             torch.compiler.disable(self.__call__)(device, **fields)
             return
         module, target = self._select(device)

@@ -30,7 +30,9 @@ def running_on(target):
             stack.enter_context(mock.patch.dict(os.environ, STGRAPH_SHIM_ORDER=order))
         elif name == "aarch64":
             stack.enter_context(mock.patch.object(Kernel, "__call__", emulator.call_emulated))
-        elif name != "cuda":
+        elif name == "cuda":  # a faulty kernel must show its fault, not hand over to its twin
+            stack.enter_context(mock.patch("stgraph.native.selection.verdict", return_value=None))
+        else:
             stack.enter_context(instruction_set(name))
         ran = stack.enter_context(record_kernels())
         yield torch.device("cuda" if name == "cuda" else "cpu")

@@ -18,10 +18,11 @@ from stgraph.native import (
     modules,
     record_kernels,
     selection,
+    trials,
     use_reference,
 )
 from stgraph.ops import aggregate
-from tests.contract.targets import INSTRUCTION_SETS, SHIMS, TARGETS, running_on
+from tests.contract.targets import GPUS, INSTRUCTION_SETS, SHIMS, TARGETS, running_on
 
 SWAP = Graph.from_edges([[0, 1], [1, 0]])
 
@@ -58,6 +59,25 @@ def test_compiled_code_follows_the_backend():
         with backend(name), record_kernels() as ran:
             compiled(torch.ones(2, 1))
         assert bool(ran) == (name == "native")
+
+
+@pytest.mark.parametrize("target", SHIMS[-1:] + GPUS)
+@pytest.mark.parametrize("op", sorted(trials.TRIALS))
+def test_the_kernels_pass_their_trial(op, target):
+    with running_on(target) as device, ThreadPoolExecutor(1) as thread:
+        assert thread.submit(trials._compare, op, device).result() is None
+
+
+def test_a_trial_can_run_while_torch_compiles(monkeypatch):
+    outcomes = []
+
+    def verdict(op, device):
+        with ThreadPoolExecutor(1) as thread:
+            outcomes.append(thread.submit(trials._compare, op, device).result())
+
+    monkeypatch.setattr(selection, "verdict", verdict)
+    torch.compile(lambda x: aggregate(x, SWAP), backend="eager", fullgraph=True)(torch.ones(2, 1))
+    assert outcomes == [None]
 
 
 def test_unknown_backend_and_instruction_set():

@@ -15,8 +15,9 @@ from stgraph.reference.virtual_nodes import mersenne_twister
 from tests.contract.spec import random_graph
 
 
-def results(op):
-    draw = Draw(torch.device("cpu"))
+def results(op, draw=None):
+    """The outputs and gradients of an op's trial."""
+    draw = draw or Draw(torch.device("cpu"))
     outputs = TRIALS[op](draw)
     total = sum(output.square().sum() for output in outputs if output.requires_grad)
     return [*outputs, *torch.autograd.grad(total, draw.leaves)]

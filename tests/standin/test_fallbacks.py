@@ -14,6 +14,7 @@ from stgraph.cli import main
 from stgraph.native import Draw, Kernel, build_info, modules, runs_twin
 from stgraph.native.trials import TRIALS
 from stgraph.training import memory
+from tests.ops.test_twins import results
 from tests.standin import runtime
 from tests.standin.process import on_stand_in
 from tests.standin.runtime import watching
@@ -42,12 +43,6 @@ def faulty_kernels(fault):
             fault(self.name, fields)
 
     return mock.patch.object(Kernel, "__call__", call)
-
-
-def results(op, draw):
-    outputs = TRIALS[op](draw)
-    total = sum(output.square().sum() for output in outputs if output.requires_grad)
-    return [*outputs, *torch.autograd.grad(total, draw.leaves)]
 
 
 def assert_right_on_gpu(op):
