@@ -22,13 +22,15 @@ def measure(pipeline: Any, name: str) -> dict[str, Any]:
     for row in PROTOCOLS[name].first_rows(len(data.times)):
         for series in data.values.swapaxes(0, 1):
             past, future = series[max(row - CONTEXT, 0) : row], series[row : row + horizon]
+            if np.isnan(future[:, 0]).all():
+                continue
             task: dict[str, Any] = {"target": past[:, 0]}
             for key, part in (("past_covariates", past), ("future_covariates", future)):
                 task[key] = {input_: part[:, channel] for input_, channel in channels.items()}
             tasks.append(task)
             truth.append(future[:, 0])
     with timed() as cost:
-        found, _ = pipeline.predict_quantiles(tasks, horizon, [0.1, 0.5, 0.9], batch_size=64)
+        found, _ = pipeline.predict_quantiles(tasks, horizon, [0.1, 0.5, 0.9], batch_size=32)
     lower, median, upper = torch.cat(found).double().movedim(-1, 0).numpy()
     error = np.nanmean(np.abs(median - truth))
     score = interval_score(np.array(truth), lower, upper)
@@ -38,8 +40,7 @@ def measure(pipeline: Any, name: str) -> dict[str, Any]:
 def main() -> None:
     from chronos import Chronos2Pipeline
 
-    # Its scaling stays in float32, and bfloat16 makes the network several times as fast.
-    pipeline = Chronos2Pipeline.from_pretrained("amazon/chronos-2", dtype=torch.bfloat16)
+    pipeline = Chronos2Pipeline.from_pretrained("amazon/chronos-2")
     for name in sys.argv[1:] or PROTOCOLS:
         row = measure(pipeline, name)
         store("chronos", [row], ["data"])
