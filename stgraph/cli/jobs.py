@@ -40,6 +40,8 @@ def forecast(
     time = None if at is None else job.data.times[row_at(job.data.times, at, "at")]
     job.check_results(job.data.ids, job.data.sensors)
     job.fit()
+    if (graph_out or restart_out) and "graph" in parts and not job.model.has_graph:
+        warn("the rows were too few to train a network")
     unused = job.model.method == "default" and "network" not in job.model.weights_
     if (graph_out or restart_out) and unused and job.model.has_graph:
         warn(f"the forecast does not use the network, since {job.model.chosen_} validated better")

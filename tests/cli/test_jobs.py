@@ -164,3 +164,35 @@ def test_evaluate_prints_the_model_s_scores_per_horizon(stgraph):
     lines = stgraph("evaluate forecast r.csv --horizon 3 --method last-value").out.splitlines()
     table = lines[lines.index("Horizons") + 1 :][:4]
     assert [line.split()[0] for line in table] == ["horizon", "1", "2", "3"]
+
+
+def test_the_flags_of_a_result_reach_predict(stgraph):
+    flags = "--point median --level 80 --quantiles 0.1,0.9 --above 15 --per 2 --by all --stat sum"
+    stgraph(f"{JOBS['forecast']} --method last-value --limits 0,none {flags} --out a.csv")
+    table = pd.read_csv("a.csv")
+    assert " ".join(table) == "time sensor estimate lower upper q0.1 q0.9 n_above flag"
+    assert set(table["sensor"]) == {"all"} and table["upper"].equals(table["q0.9"])
+
+
+def test_evaluate_takes_a_date_and_folds_and_writes_every_cell(stgraph):
+    start = pd.read_csv("r.csv").iloc[100, 0]
+    line = f"evaluate krige r.csv --sensors s.csv --method idw --test '{start}' --folds 2"
+    assert stgraph(f"{line} --out cells.csv").out.startswith("2 fits")
+    cells = pd.read_csv("cells.csv")
+    assert cells["time"].min() == start and {"idw", "kriging"} < set(cells["method"])
+
+
+def test_a_model_that_cannot_be_saved_still_writes_its_result(stgraph, folder, monkeypatch):
+    def full(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("safetensors.torch.save", full)
+    ran = stgraph(f"{JOBS['forecast']} --method last-value --save m.stg --out a.csv", status=1)
+    assert "cannot write m.stg: No space" in ran.err and len(pd.read_csv("a.csv"))
+    assert not (folder / "m.stg").exists()
+
+
+def test_a_saved_model_takes_another_precision(stgraph):
+    stgraph(f"{JOBS['forecast']} --method last-value --save m.stg --out a.csv")
+    stgraph("forecast r.csv --model m.stg --precision float32 --out b.csv")
+    assert pd.read_csv("b.csv").equals(pd.read_csv("a.csv"))
