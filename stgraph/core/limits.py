@@ -46,7 +46,7 @@ class Limits:
         """From one channel's readings `[T, N]`."""
         lowest, highest = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
         low, high = 0.0 if lowest >= 0 else -np.inf, np.inf
-        if _piles_up(values, lowest, -1):
+        if lowest and _piles_up(values, lowest, -1):
             low = float(lowest)
         if _piles_up(values, highest, 1):
             high = float(highest)

@@ -77,8 +77,10 @@ class Totals(Distribution):
         errors = left**3 * np.stack(in_step) + (1 - left**2) * deviation * _skewed(skew)
 
         # A total is at the lower limit when all of its independent parts are.
-        typical = add(np.log(np.maximum(cells.at_limits[0], 1e-300))) / self._count
-        at_low = np.exp(typical / np.maximum(left**2, 1 / self._count)) * np.isfinite(self.ends[0])
+        uncertain = np.not_equal(cells.cells.spread, 0)
+        count = np.maximum(add(uncertain), 1)
+        typical = add(uncertain * np.log(np.maximum(cells.at_limits[0], 1e-300))) / count
+        at_low = np.exp(typical / np.maximum(left**2, 1 / count)) * np.isfinite(self.ends[0])
         errors[special.ndtr(SCORES)[:, None, None] <= at_low] = -np.inf
         return np.maximum.accumulate(np.clip(self.mean + errors / self._divisor, *self.ends))
 
