@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from stgraph.faults.clocks import MOST_SUSPECTS
-from stgraph.faults.estimate import PREDICTABLE, Estimates
+from stgraph.faults.estimate import Estimates
 from stgraph.faults.explanations import SHORTEST, Window, explain
-from stgraph.faults.ranges import MAD_TO_DEVIATION, Ranges, blocks, median
+from stgraph.faults.ranges import blocks
 from stgraph.faults.table import Fault
 
 _BINS = 256
@@ -15,9 +15,6 @@ _CAP = 12.0  # of an error, in units of the noise
 _SUSPECT = 1.5  # times the largest excess error of the median sensor
 _LEAST_EXCESS = 0.3
 _MOST_SPANS = 3  # of one sensor
-_LEAST_GAIN = 2.0
-_SAMPLED_SENSORS = 50
-_WANDERING = 1.35  # growth of the change in the error over four times as long; a walk has 2
 
 
 def _mean_errors(errors: np.ndarray, counts: np.ndarray, width: int) -> np.ndarray:
@@ -57,41 +54,19 @@ def _suspects(found: Estimates) -> Iterator[tuple[int, list[Window]]]:
         yield column, sorted(windows, reverse=True)
 
 
-def _wanders(found: Estimates) -> bool:
-    """Whether errors grow with time, as between random walks. A drift then means nothing."""
-    sensors, length = found.readings.shape
-    some = np.s_[:: sensors // _SAMPLED_SENSORS + 1]
-    error = found.readings[some] - found.expected[some]
-    near, far = (
-        median(np.abs(error[:, lag:] - error[:, :-lag])) for lag in (length // 12, length // 3)
-    )
-    return bool(median(far / np.maximum(near, 1e-6)) > _WANDERING)
+def departures(found: Estimates, *, gross: bool) -> Iterator[Fault]:
+    """The spans of drift, of a wrong gain, of other units and of a shifted clock.
 
-
-def departures(found: Estimates) -> Iterator[Fault]:
-    """The spans of drift, of a wrong gain, of other units and of a shifted clock."""
-    if _wanders(found):
-        return
+    With `gross`, only those of a factor that no real change could have.
+    """
     for column, windows in _suspects(found):
         x = found.readings[column].copy()
         for _ in range(_MOST_SPANS):
             if not windows:
                 break
             _, start, stop = windows[0]
-            if fault := explain(found, column, x, windows[0]):
+            if fault := explain(found, column, x, windows[0], gross=gross):
                 yield fault
                 x[fault.start : fault.stop] = np.nan
                 start, stop = min(start, fault.start), max(stop, fault.stop)
             windows = [other for other in windows if other.stop <= start or other.start >= stop]
-
-
-def always_scaled(found: Estimates, ranges: Ranges) -> list[int]:
-    """The columns whose level and swing are some times their references', where others' are not."""
-    ratios = []
-    for size in np.abs([ranges.low, ranges.centre, ranges.high]).mean(0), ranges.width:
-        own = np.log(np.where(size > 0, size, np.nan))
-        ratio = own - median(own[found.references])
-        limit = np.maximum(np.log(_LEAST_GAIN), 4 * MAD_TO_DEVIATION * median(np.abs(ratio)))
-        ratios.append(np.where(np.abs(ratio) > limit, ratio, np.nan))
-    alike = (np.abs(ratios[0] - ratios[1]) < np.log(_LEAST_GAIN)) & (ranges.low != 0)
-    return np.flatnonzero(alike & (found.correlation >= PREDICTABLE)).tolist()

@@ -154,7 +154,9 @@ def estimate(series: np.ndarray, order: np.ndarray) -> Estimates:
         voted = (lower + middle + upper) / 3
         if resting[block].any():
             # That it is dry everywhere says nothing about a gauge.
-            voted[resting[block] & (resting[references[block]].mean(1) >= 0.5)] = np.nan
+            voted[
+                resting[block] & (2 * resting[references[block]].sum(1) >= references.shape[1])
+            ] = np.nan
         slope, intercept = _robust_line(voted[:, rows], z[block, rows])
         expected[block] = slope * voted + intercept
         usual = _short_term_noise(z[block, rows] - expected[block, rows])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stgraph.faults.clocks import best_lag, shifted
+from stgraph.faults.clocks import LONG_LAG, best_lag, shifted
 from stgraph.faults.estimate import Estimates, correlation
 from stgraph.faults.ranges import sample_rows
 from stgraph.faults.table import Fault
@@ -19,7 +19,8 @@ from stgraph.faults.units import TEMPERATURES, is_conversion
 SHORTEST = 12  # readings
 _FITTED_ROWS = 3000
 _RAMP_STARTS = 32
-_LEAST_FACTOR = 1e-4
+_LEAST_FACTOR = 1e-7
+_GROSS = 50  # a factor
 _LARGEST_ERROR = 100  # of the noise, in the fit of a ramp
 _CONVERSION_BONUS = 1.03  # on its evidence, since it has no free parameter
 _MOST_AUTOCORRELATION = 0.9
@@ -54,8 +55,8 @@ _CLEAR = Marks(score=3, effect=2.5, removed=0.5, follows=0.5, evidence=18)
 _STEADY = Marks(score=3, effect=2.5, removed=0.5, evidence=45)
 _LONG = Marks(score=2, effect=1.4, removed=0.5, evidence=100)
 _SHIFT_LARGE = Marks(effect=1.5, removed=0.35, follows=0.7, evidence=20)
-_SHIFT_LONG = Marks(removed=0.2, follows=0.45, evidence=35)
-_SHIFT_EXACT = Marks(score=2.5, removed=0.55, follows=0.9, evidence=10)
+_SHIFT_LONG = Marks(size=0.4, removed=0.2, follows=0.45, evidence=35)
+_SHIFT_EXACT = Marks(score=2.5, size=0.4, removed=0.55, follows=0.9, evidence=10)
 
 
 class Window(NamedTuple):
@@ -110,7 +111,10 @@ class _Sensor:
     def gain(self, span: slice) -> _Explanation:
         x, expected = np.abs(self.x[span] - self.zero), np.abs(self.expected[span] - self.zero)
         large = expected >= np.median(expected)
-        factor = max(np.median(x[large] / np.maximum(expected[large], 1e-9)), _LEAST_FACTOR)
+        ratios = x[large] / np.maximum(expected[large], 1e-9)
+        # A reading of zero has no scale. It is exact, but for the rounding of its z-score.
+        scaled = ratios[x[large] > 1e-6 * abs(self.zero) + 1e-9]
+        factor = float(np.median(scaled)) if len(scaled) > len(ratios) / 10 else _LEAST_FACTOR
         kind = "units" if is_conversion(factor) else "gain"
         return self.tried(kind, self.zero + factor * (self.expected - self.zero), factor)
 
@@ -158,7 +162,9 @@ class _Sensor:
         )
 
 
-def explain(found: Estimates, column: int, x: np.ndarray, window: Window) -> Fault | None:
+def explain(
+    found: Estimates, column: int, x: np.ndarray, window: Window, *, gross: bool
+) -> Fault | None:
     """The fault of the readings `x` that overlaps `window`, or None."""
     expected = found.expected[column]
     known = np.flatnonzero(~np.isnan(x + expected))
@@ -173,12 +179,16 @@ def explain(found: Estimates, column: int, x: np.ndarray, window: Window) -> Fau
     for fit in (sensor.offset, sensor.gain):
         rough = fit(slice(first, stop))
         options.append(fit(rough.span) if rough.evidence > 0 else rough)
+    if gross and 1 / _GROSS < options[1].stretch < _GROSS:
+        return None
     options += map(sensor.ramp, sorted({stop, max(options[0].span.stop, stop), len(rows)}))
     options += sensor.conversions()
     if lag := best_lag(x, expected, window.start, window.stop):
         options.append(sensor.tried("clock", shifted(expected, lag)[rows]))
     best = max(options, key=lambda option: option.evidence)
     span = best.span
+    if gross and best is not options[1]:
+        return None
     if span.stop - span.start < SHORTEST or span.stop <= first or span.start >= stop:
         return None
 
@@ -187,7 +197,7 @@ def explain(found: Estimates, column: int, x: np.ndarray, window: Window) -> Fau
     if best.kind == "clock":
         # A short span resembles some distant one by chance, as one rush hour does another.
         steps = fault.stop - fault.start
-        bars = [_SHIFT_LARGE, _SHIFT_LONG] * int(steps > abs(lag))
+        bars = [_SHIFT_LARGE, _SHIFT_LONG][: 1 + (abs(lag) >= LONG_LAG)] * int(steps > abs(lag))
         bars += [_SHIFT_EXACT] * int(steps >= 2 * SHORTEST)
     if not sensor.marks(best, window.score).reach(*bars):
         return None

@@ -10,10 +10,9 @@ from stgraph.data.geometry import coordinate_columns
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
 from stgraph.faults.clocks import always_shifted
-from stgraph.faults.departures import always_scaled, departures
-from stgraph.faults.estimate import FEWEST_REFERENCES, PREDICTABLE, REFERENCES, Estimates, estimate
-from stgraph.faults.explanations import SHORTEST
-from stgraph.faults.ranges import FEWEST, are_counts, median
+from stgraph.faults.estimate import FEWEST_REFERENCES, PREDICTABLE, REFERENCES, estimate
+from stgraph.faults.lasting import all_of, lasting
+from stgraph.faults.ranges import FEWEST, Ranges, are_counts, blocks
 from stgraph.faults.spikes import spikes
 from stgraph.faults.stuck import stuck_spans
 from stgraph.faults.table import Fault, tabulate
@@ -22,8 +21,10 @@ from stgraph.faults.wild import wild_cells
 from stgraph.space import nearest_others
 
 _LONGEST_SPIKE = 3  # steps of a wild value; a longer run is stuck
-_MOSTLY_ZERO = 0.9
-_FARTHER = 3  # times as far from the references' readings
+_NOISY = 0.9  # the median sensor's correlation with its estimate
+_BINS = 365
+_LEAST_BIN = 4  # steps
+_FILLED = 0.7  # of a bin
 
 
 def find_faults(data: SensorData) -> pd.DataFrame:
@@ -42,15 +43,16 @@ def find_faults(data: SensorData) -> pd.DataFrame:
     faults += _set_aside(stuck_spans(series), series)
     unlike = dict.fromkeys(other_units(values, ranges), "units")
     if len(values) < FEWEST:
-        return tabulate(data, [*faults, *_all_of(series, unlike)])
+        return tabulate(data, [*faults, *all_of(series, unlike)])
 
     order, nearest = _geography(data)
     found, counts = estimate(series, order), are_counts(ranges.centre[ranges.count > 0])
     if len(series) > FEWEST_REFERENCES:
         shifted = dict.fromkeys(always_shifted(found, nearest), "clock")
-        faults += _set_aside(_all_of(series, shifted), series, found.readings)
-        unlike = dict.fromkeys(always_scaled(found, ranges), "gain") | unlike
-        faults += _set_aside(_lasting(series, found, unlike, counts), found.readings)
+        faults += _set_aside(all_of(series, shifted), series, found.readings)
+        faults += _set_aside(lasting(series, found, ranges, unlike, counts), series, found.readings)
+        if len(values) >= _LEAST_BIN * _BINS and np.median(found.correlation) < _NOISY:
+            faults += _set_aside(_in_bins(series, order, counts), found.readings)
     # Showers and bulk orders come alone, and so may a count that the others cannot foretell.
     judged = (ranges.centre != 0) & ~(counts & (found.correlation < PREDICTABLE))
     return tabulate(data, faults + spikes(found, judged))
@@ -72,48 +74,18 @@ def _wild_spans(wild: np.ndarray) -> Iterator[Fault]:
             yield Fault(column, start, stop, "spike" if stop - start <= _LONGEST_SPIKE else "stuck")
 
 
-def _lasting(
-    series: np.ndarray, found: Estimates, unlike: dict[int, str], counts: bool
-) -> Iterator[Fault]:
-    """The departures, and the record of each sensor that is `unlike` the rest and has none."""
-    unlike, sound = dict(unlike), []
-    by_chance = counts and np.median(found.correlation) < PREDICTABLE
-    for fault in () if by_chance else departures(found):
-        readings = series[fault.column, fault.start : fault.stop]
-        if fault.kind == "clock":
-            yield fault
-        elif np.mean(readings[~np.isnan(readings)] == 0) >= _MOSTLY_ZERO:
-            if not counts:  # an item may be sold out, or a road closed
-                yield fault._replace(kind="stuck")
-        elif _is_sound(series, found.references[fault.column], fault):
-            unlike.setdefault(fault.column, fault.kind)
-            sound.append(fault)
-        else:
-            unlike.pop(fault.column, None)
-            yield fault
-    yield from _all_of(series, unlike, sound)
-
-
-def _is_sound(series: np.ndarray, references: np.ndarray, span: Fault) -> bool:
-    """Whether a sensor is like the others within `span` alone: the fault is the larger part."""
-    theirs, inside = series[references], np.s_[span.start : span.stop]
-    middle = median(theirs.T)
-    distance, usual = np.abs(series[span.column] - middle), median(median(np.abs(theirs - middle)))
-    return bool(
-        median(np.delete(distance, inside)) > _FARTHER * max(median(distance[inside]), usual)
-    )
-
-
-def _all_of(
-    series: np.ndarray, kinds: dict[int, str], but: Iterable[Fault] = ()
-) -> Iterator[Fault]:
-    """All readings of the columns in `kinds`, `but` for some spans."""
-    for column, kind in kinds.items():
-        cuts = sorted(row for span in but if span.column == column for row in span[1:3])
-        for start, stop in np.reshape([0, *cuts, series.shape[1]], (-1, 2)):
-            rows = start + np.flatnonzero(~np.isnan(series[column, start:stop]))
-            if len(rows) >= (SHORTEST if cuts else 1):
-                yield Fault(column, rows[0], rows[-1] + 1, kind)
+def _in_bins(series: np.ndarray, order: np.ndarray, counts: bool) -> Iterator[Fault]:
+    """The lasting faults of means over many steps, in which the noise of single ones is gone."""
+    length = series.shape[1]
+    size = length // _BINS
+    edges, means = np.arange(0, length, size), []
+    for block in blocks(*series.shape):
+        count = np.add.reduceat(~np.isnan(series[block]), edges, 1, np.intp)
+        total = np.add.reduceat(np.nan_to_num(series[block]), edges, 1)
+        means.append(total / np.where(count >= _FILLED * size, count, np.nan))
+    binned = np.vstack(means)
+    for fault in lasting(binned, estimate(binned, order), Ranges.of(binned.T), {}, counts):
+        yield fault._replace(start=fault.start * size, stop=min(fault.stop * size, length))
 
 
 def _geography(data: SensorData) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ _LEAST_SCORE = 4.0  # times the step that the sensor exceeds once in twenty
 _OVER_USUAL = 2.0  # times the largest score of the median sensor
 _USUAL_RATIO = 5  # deviations of the log ratio to the estimate
 _ALONE = 0.75  # of its error must be gone at the steps on either side
+_SHARED_JUMP = 0.5  # of the sensor's deviations
 _WITNESS_SHARE = 0.2
 
 
@@ -31,7 +32,7 @@ def spikes(found: Estimates, judged: np.ndarray) -> list[Fault]:
         residual = np.where(np.isnan(residual).all(1, keepdims=True), x, residual)
         steps = np.abs(residual[:, rows + 1] - residual[:, rows])
         usual = quantiles(steps, [0.95])[0, :, None]
-        usual[(np.count_nonzero(steps > 0, axis=1) < FEWEST)] = np.nan
+        usual[(np.count_nonzero(steps > 0, axis=1) < FEWEST) | (usual[:, 0] == 0)] = np.nan
         unrest = np.fmax(noise / median(noise[:, rows])[:, None], 1)
         own = _jump(x)
         jump = np.sign(own) * _jump(residual)
@@ -64,7 +65,11 @@ def _is_usual_ratio(found: Estimates, column: int, row: int, rows: np.ndarray) -
 
 
 def _seen_by_others(found: Estimates, column: int, row: int, size: float) -> bool:
-    """Whether two of the references stand out as well, within a step."""
+    """Whether the estimate jumps as well, or two of the references do within a step."""
+    around = np.s_[column : column + 1, max(row - 1, 0) : row + 2]
+    own, theirs = (_jump(x[around])[0, min(row, 1)] for x in (found.readings, found.expected))
+    if abs(theirs) > _SHARED_JUMP and theirs / own > _WITNESS_SHARE / 2:
+        return True
     near = np.ix_(found.references[column], range(max(row - 1, 0), row + 2))
     residual = np.abs(found.readings[near] - found.expected[near])
     raised = (residual > _WITNESS_SHARE * size) & (residual > 4 * found.noise[near])

@@ -8,6 +8,7 @@ from stgraph.faults.table import Fault
 
 _SHORTEST = 8  # readings
 _CHANCE = 1e-6  # that a sensor has such a run, if its repeats were independent
+_NEAR_LIMIT = 0.05  # of the range of the readings
 _OVER_USUAL = 4  # times the longest run of the median sensor
 
 
@@ -60,5 +61,8 @@ def stuck_spans(series: np.ndarray) -> list[Fault]:
     limits = runs[extreme].groupby(["column", "value"])["count"].transform("size") >= 3
     limits |= runs[extreme].groupby("value")["count"].transform("size") >= 3
     suspect[extreme] &= ~limits.to_numpy()
+    margin = _NEAR_LIMIT * (highest - lowest)[column]
+    for near in (value <= lowest[column] + margin, value >= highest[column] - margin):
+        suspect &= ~near | (np.bincount(column, suspect & near)[column] < 3)
     spans = runs.loc[suspect, ["column", "start", "stop"]].to_numpy().tolist()
     return [Fault(column, start, stop, "stuck") for column, start, stop in spans]

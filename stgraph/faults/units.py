@@ -117,6 +117,6 @@ def _temperatures(values: np.ndarray, ranges: Ranges, explained: list[int]) -> d
 
 
 def is_conversion(factor: float) -> bool:
-    """Whether `factor` is near a power of ten."""
-    power = np.log10(factor)
-    return bool(abs(power) > 0.5 and abs(power - round(power)) < 0.1)
+    """Whether `factor` is near 10 or a tenth, or too large for a gain."""
+    power = abs(np.log10(factor))
+    return bool(abs(power - 1) < 0.1 or power > 1.7)

@@ -79,6 +79,21 @@ def test_five_faults_at_once_blame_no_other_sensor(placed):
     assert all(overlap(table, column, span) > 0.8 for column, _, span in FIVE)
 
 
+def test_a_gain_in_noisy_counts_shows_in_their_means():
+    rng = np.random.default_rng(0)
+    demand = np.repeat(rng.lognormal(0, 0.6, (365, 1)), 24, axis=0)
+    values = rng.poisson(demand, (8760, 12))
+    values[3000:5000, 4] *= 3
+    ((sensor, start, end, kind),) = sg.find_faults(network(values)).to_numpy()
+    assert (sensor, kind) == ("s4", "gain") and abs(start - 3000) < 100 > abs(end - 5000)
+
+
+def test_among_unrelated_series_only_a_gross_factor_is_a_fault():
+    values = readings("counts")
+    values[200:300, 1:3] *= [3, 1000]
+    assert sg.find_faults(network(values)).to_numpy().tolist() == [["s2", 200, 299, "units"]]
+
+
 def test_two_faults_of_one_sensor_are_both_named():
     table = sg.find_faults(spoilt((5, "gain", np.s_[100:300]), (5, "offset", np.s_[1000:1200])))
     assert table["kind"].tolist() == ["gain", "drift"]
