@@ -224,3 +224,10 @@ def test_estimates_keep_their_bounds_and_flags(file):
     data = read(file("time,sensor,estimate,lower,upper,flag / 0,A,2,1,3,unsupported / 0,B,5,4,6,"))
     assert data.channels == ("estimate", "lower", "upper")
     assert words(data.inputs, "flag") == ["unsupported", None]
+
+
+def test_a_sum_of_sales_does_not_sum_their_prices(file):
+    path = file("step,sku,sales,price / 0,A,3,2 / 0,A,1,4 / 1,A,5,3 / 2,A,1,5 / 3,A,2,7")
+    sums = {"duplicates": "sum", "resample": 2, "aggregate": "sum"}
+    assert read(path, **sums).values[:, 0].tolist() == [[9, 3], [3, 6]]
+    assert read(path, value_column=["sales", "price"], **sums).values[1, 0].tolist() == [3, 12]

@@ -78,6 +78,7 @@ def test_gives_the_clean_result(file, text):
     [
         (CLEAN.replace("-4", "4 mph"), ["readings.csv, row 3, column 'B'", "'4 mph'"]),
         ("Title /  / " + CLEAN.replace(" / 2024-01-15,5", " /  / # / 2024-01-15,x"), ["row 8"]),
+        (CLEAN.replace("-4", "04.05.2024"), ["row 3, column 'B'"]),
         (CLEAN.replace("-4", "inf"), ["row 3, column 'B'", "infinite"]),
         (CLEAN.replace("-4", "1e999").replace(",", ";"), ["row 3, column 'B'", "infinite"]),
         (CLEAN.replace("-4", '"4,5"'), ["row 3", "decimal mark"]),

@@ -23,6 +23,7 @@ from stgraph.io.readers.time_layout import holds_clock
 from stgraph.io.readers.zones import localize
 
 Describe = Callable[[int, int], str]
+_STRAY_REPEATS = 0.1
 _ROWS_A_DAY = (24, 48, 96, 144, 288, 1440)  # so many rows on one date are told apart by a clock
 
 
@@ -63,7 +64,7 @@ def _without_duplicates(
         distinct = ~pd.DataFrame(cells).assign(key=again).duplicated().to_numpy()
         again, cells = again[distinct], cells[distinct]
     marked = angles[again % len(angles)]
-    again, cells = combine(again, cells, "first" if how == "error" else how, marked)
+    again, cells = combine(again, cells, "first" if how == "error" else how, marked, columns.summed)
     if how != "error":
         options.notes.append(f"{len(rows):,} rows that share a time were combined ({how})")
     return np.concatenate([keys[~repeated], again]), np.concatenate([values[~repeated], cells])
@@ -79,8 +80,9 @@ def _tell_apart(
             f"if each file is one sensor, give {option('id_column', 'file')}; else {merge}",
             "id_column",
         )
-    used = (*columns.time, *columns.id_columns, *names.INDEX)
-    for name in [name for name in table.columns if name not in used][:20]:
+    used = (*columns.time, *columns.id_columns, *names.INDEX, *columns.values[: bool(columns.ids)])
+    common = pd.Index(keys).duplicated().mean() > _STRAY_REPEATS  # else any column may differ
+    for name in [name for name in table.columns if name not in used][: 20 * int(common)]:
         cells = table.frame[name]
         codes, labels = pd.factorize(cells)
         few = 2 * len(labels) <= len(keys) and codes.min() >= 0
@@ -102,7 +104,9 @@ def _tell_apart(
             f"{option('id_column', [*columns.id_columns, name])}"
         )
         channels = f", or as a channel with {option('channel_column', name)}"
-        return advice + channels * (len(columns.values) == 1 and bool(columns.ids)), "where"
+        advice += channels * (len(columns.values) == 1 and bool(columns.ids))
+        # Numbers may count instruments or sales, which are alike; words name other quantities.
+        return advice + f"; or {merge}" * (number_share(cells) == 1), "where"
     if names.key(columns.time[-1]) in names.WITHIN_YEAR.keys() | {"year", "month"}:
         return (
             f"list all the columns of the time with {option('time_column', 'NAMES')}, or {merge}",
@@ -204,7 +208,9 @@ def _own_inputs(
 ) -> Inputs:
     """The columns of long readings that are inputs. Row `r` is at step `steps[r]`."""
     shape = data.values.shape[:2]
-    limits.check_size(np.prod(shape) * len(columns.inputs), limits.MAX_CELLS, table.name, "cells")
+    limits.check_size(
+        shape[0] * shape[1] * len(columns.inputs), limits.MAX_CELLS, table.name, "cells"
+    )
     cells, found, kinds = steps * shape[1] + columns.sensor_of_row, {}, {}
     for name in columns.inputs:
         values, labels = input_cells(table, name, options)
@@ -250,16 +256,24 @@ def assemble(table: Table, columns: Columns, options: Options) -> tuple[SensorDa
     grid = None if binned else _scatter(starts, stamp_of_row, series, values, size)
     if grid is None:
         keys = stamp_of_row * np.int64(width) + series
-        readings = _by_channel(keys, values, shape)
-        angles = _angles(readings, channels, unit, values, columns)
-        angles, count = angles.reshape(width, -1), len(keys)
+        angles, count = np.zeros((width, 1), bool), len(keys)
+        if binned or options.duplicates != "error":
+            readings = _by_channel(keys, values, shape)
+            angles = _angles(readings, channels, unit, values, columns).reshape(width, -1)
+        if columns.summed and "sum" in (options.duplicates, binned and options.aggregate):
+            options.notes.append(
+                f"the target is summed, and {listing(channels[1:])} averaged; channels that "
+                f"{option('value_column')} names are summed too"
+            )
         keys, values = _without_duplicates(keys, values, table, columns, describe, angles, options)
         cells = starts[keys // width] + keys % width
         if binned:
             readings = readings if len(keys) == count else _by_channel(keys, values, shape)
             order = np.argsort(keys)  # `first` and `last` go by time
             marked = angles[keys[order] % width]
-            cells, values = combine(cells[order], values[order], options.aggregate, marked)
+            cells, values = combine(
+                cells[order], values[order], options.aggregate, marked, columns.summed
+            )
             if angles.any() and options.aggregate == "mean":
                 options.notes.append("directions in degrees are averaged as angles")
         grid = np.full((size, values.shape[1]), np.nan)
@@ -276,7 +290,7 @@ def assemble(table: Table, columns: Columns, options: Options) -> tuple[SensorDa
         gaps = np.isnan(target[: last + 1])
         target[: last + 1][gaps & ~np.logical_and.accumulate(gaps)] = options.fill
     if binned:
-        drop_partial_bins(grid, readings, distinct, axis, ids, options)
+        drop_partial_bins(grid, readings, distinct, axis, ids, columns.summed, options)
         if np.isnan(target).all():
             raise bad_option("resample", f"leaves no reading: {options.notes[-1]}")
     times = axis.times

@@ -19,17 +19,26 @@ _FEWEST_GAPS = 5
 
 
 def combine(
-    keys: np.ndarray, values: np.ndarray, how: str, angles: np.ndarray | None = None
+    keys: np.ndarray, values: np.ndarray, how: str, angles: np.ndarray, summed: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One row for each key. Missing readings take no part. `angles` marks cells in degrees."""
-    if how == "mean" and angles is not None and angles.any():
-        east, north = (combine(keys, part, how)[1] for part in to_vectors(values))
-        marked = combine(keys, np.broadcast_to(angles, values.shape), "first")[1]
-        keys, plain = combine(keys, values, how)
-        return keys, np.where(marked, from_vectors(east, north), plain)
+    """One row for each key. Missing readings take no part.
+
+    `angles` marks the cells in degrees. Of a sum, the columns from `summed` on give their mean.
+    """
     groups = pd.DataFrame(values).groupby(keys, sort=False)
     merged = groups.sum(min_count=1) if how == "sum" else groups.agg(how)
-    return merged.index.to_numpy(), merged.to_numpy()
+    combined = merged.to_numpy(copy=True)
+    first = {"mean": 0, "sum": summed}.get(how)
+    if first is not None and first < values.shape[1]:
+        means = groups.mean().to_numpy() if first else combined
+        if angles.any():
+            parts = (*to_vectors(values), np.broadcast_to(angles, values.shape))
+            east, north, marked = (
+                pd.DataFrame(part).groupby(keys, sort=False).mean().to_numpy() for part in parts
+            )
+            means = np.where(marked, from_vectors(east, north), means)
+        combined[:, first:] = means[:, first:]
+    return merged.index.to_numpy(), combined
 
 
 def commonest(keys: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +63,8 @@ def _clock(stamps: pd.Index, axis: Axis) -> _Clock:
     edges, freq = step_edges(axis.times, axis.freq, binned=True), infer_freq(stamps)
     if count_steps(stamps, freq) > 10 * len(stamps) or count_steps(edges, freq) > 10**7:
         unit = DAY if isinstance(freq, str) else 1
-        return _Clock(*(np.asarray((t - edges[0]) / unit) for t in (stamps, edges)), exact=False)
+        at, between = (np.asarray((times - edges[0]) / unit) for times in (stamps, edges))
+        return _Clock(at, between, exact=False)
     steps = extended(stamps[:1], freq, edges[0], edges[-1])
     step = step_length(freq)
     if step and not DAY % step:
@@ -118,6 +128,7 @@ def drop_partial_bins(
     stamps: pd.Index,
     axis: Axis,
     ids: list[str],
+    summed: int | None,
     options: Options,
 ) -> None:
     """Empty the bins of `grid` that are mostly absent, and make up sums that lack a little.
@@ -126,11 +137,12 @@ def drop_partial_bins(
     """
     if len(stamps) < 2:
         return
-    clock, sums = _clock(stamps, axis), options.aggregate == "sum"
-    least = _LEAST_SHARE_OF_SUM if sums else _LEAST_SHARE
+    clock = _clock(stamps, axis)
+    listed = options.fill is not None or options.duplicates == "sum"
     dropped, scaled = np.zeros((2, *grid.shape[:2]), bool)
     for number, rows in enumerate(readings):
-        listed = number == 0 and (options.fill is not None or options.duplicates == "sum")
+        sums = options.aggregate == "sum" and (summed is None or number < summed)
+        least = _LEAST_SHARE_OF_SUM if sums else _LEAST_SHARE
         share = _share(clock, axis.positions, rows, len(ids), listed, sums)
         channel = grid[..., number]
         share[np.isnan(channel)] = 1
@@ -140,6 +152,8 @@ def drop_partial_bins(
             whole = channel[short] / share[short]
             channel[short] = whole if (rows["value"] % 1).any() else np.round(whole)
             scaled |= short
+    sums = options.aggregate == "sum"
+    least = _LEAST_SHARE_OF_SUM if sums else _LEAST_SHARE
     advice = f"; if an absent reading means none, give {option('fill', 0)}"
     for bins, fate in (
         (dropped, f"bins with under {least:.0%} of their readings are missing"),

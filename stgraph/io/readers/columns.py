@@ -15,6 +15,7 @@ from stgraph.io.readers.table import Role, Table, as_text
 from stgraph.io.readers.time_layout import holds_clock, holds_dates
 
 _MOST_CODES, _FEWEST_ROWS = 3, 20  # so few values in so many rows are a code or a switch
+_MOST_FLAGS = 12
 _MOST_CATEGORIES = 100  # more are remarks or serial numbers
 
 
@@ -29,6 +30,7 @@ class Columns:
     id_columns: list[str]
     attributes: list[str]
     inputs: list[str]
+    summed: int | None = None  # how many of `values` add up, if not all: a price is no amount
 
 
 def readings_role(options: Options) -> Role:
@@ -150,9 +152,10 @@ def _long_values(table: Table, free: list[str], fixed: list[str], options: Optio
         return usual[:1] + (bounds if usual[0] == "estimate" and set(bounds) <= set(free) else [])
     numeric = [name for name in free if number_share(table.frame[name], loosely=True) >= 0.5]
     numeric = [n for n in numeric if not _holds_times(table.frame[n])]
-    measured = [
-        name for name in numeric if not _has_word(name, names.FLAG) and table.frame[name].count()
-    ] or numeric
+    flags = [
+        n for n in numeric if _has_word(n, names.FLAG) and table.frame[n].nunique() <= _MOST_FLAGS
+    ]
+    measured = [n for n in numeric if n not in flags and table.frame[n].count()] or numeric
     varying = [name for name in measured if name not in fixed]
     values = varying or [n for n in measured if names.key(n) not in names.HEIGHT] or measured
     if not values:
@@ -184,7 +187,8 @@ def _has_fractions(column: pd.Series) -> bool:
 
 
 def _holds_times(column: pd.Series) -> bool:
-    return holds_dates(column) or holds_clock(column)
+    spoiled = isinstance(column.dtype, pd.CategoricalDtype) and 0.5 <= number_share(column) < 1
+    return not spoiled and (holds_dates(column) or holds_clock(column))
 
 
 def _has_word(name: str, words: tuple[str, ...]) -> bool:
@@ -292,4 +296,5 @@ def find_columns(table: Table, time: list[str], options: Options) -> Columns:
         )
     if moving := [name for name in inline if name not in fixed]:
         options.notes.append(f"{listing(moving)} changes within a sensor; its first value is used")
-    return Columns(time, values, sensor_of_row, ids, id_columns, attributes, inputs)
+    summed = 1 if values[1:] and not options.value_column else None
+    return Columns(time, values, sensor_of_row, ids, id_columns, attributes, inputs, summed)

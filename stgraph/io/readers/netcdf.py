@@ -45,6 +45,8 @@ def _masked(variable: Any) -> np.ndarray:
     if stored.kind in "iu" and (scale != 1 or offset):
         packed = np.round((values.astype(np.float64) - offset) / scale)
     bad = np.zeros(values.shape, bool)
+    if values.dtype == np.int64:
+        bad |= values == np.iinfo(np.int64).min  # how xarray may mark a missing time
     if "_FillValue" not in encoding and "dtype" in encoding and stored.itemsize > 1:
         fills = require("netCDF4", "netcdf", "reading NetCDF").default_fillvals
         bad |= packed == stored.type(fills[stored.str[1:]])

@@ -38,8 +38,8 @@ _TABLES = (".csv", ".tsv", ".txt", ".dat", *_PARQUET, *_EXCEL, *_NETCDF, *_CODEC
 _NOT_READ = (".xls", ".ods", ".pkl", ".pickle", ".shp", ".tar", ".7z")
 # What the libraries raise on a damaged or foreign file.
 _DAMAGE = (
-    *(OSError, ValueError, KeyError, EOFError, RuntimeError, SyntaxError, csv.Error),
-    *(zipfile.BadZipFile, zlib.error, pa.ArrowException),
+    *(OSError, ValueError, KeyError, EOFError, RuntimeError, SyntaxError, OverflowError),
+    *(csv.Error, zipfile.BadZipFile, zlib.error, pa.ArrowException),
 )
 
 
