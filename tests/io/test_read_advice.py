@@ -101,3 +101,9 @@ def test_a_file_without_a_header(file, check):
 
 def test_different_quantities_are_never_to_be_averaged(file, check):
     assert "--duplicates" not in check(file(KINDS), "")[0]
+
+
+def test_inputs_and_a_unit_on_the_command_line(file, check):
+    plan = file("step,price / 0,2 / 1,3 / 2,4", "plan.csv")
+    said, _ = check(file("step,A / 0,1 / 1,5"), f"--inputs {plan} --unit kg")
+    assert "Known ahead  'price'" in said and "1 to 5 kg" in said

@@ -231,3 +231,26 @@ def test_a_sum_of_sales_does_not_sum_their_prices(file):
     sums = {"duplicates": "sum", "resample": 2, "aggregate": "sum"}
     assert read(path, **sums).values[:, 0].tolist() == [[9, 3], [3, 6]]
     assert read(path, value_column=["sales", "price"], **sums).values[1, 0].tolist() == [3, 12]
+
+
+@pytest.mark.parametrize("freq", ["15min", "D", "B", "W-MON", "W-SUN", "MS", "ME", "QS", "SMS"])
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+def test_inputs_on_the_step_of_the_readings_stay_as_they_are(freq, zone):
+    table = ones("2024-03-20", 12, freq, zone).cumsum()
+    inputs = read(table[:9], inputs=table.add_prefix("p")).inputs
+    assert list(inputs.times) == list(table.index) and inputs.ahead == ("pA",)
+    assert_array_equal(inputs.columns["pA"], table["A"])
+
+
+@pytest.mark.parametrize(("start", "freq"), [("2024-01-04 12:00", "D"), ("2024-01-04", "B")])
+def test_a_day_takes_the_input_of_its_date(start, freq):
+    data = read(ones(start, 5, freq), inputs=ones("2024-01-01", 20, "D").cumsum().add_prefix("p"))
+    assert_array_equal(data.inputs.at("pA", data.times, ["A"]).ravel(), data.times.day)
+
+
+def test_two_holidays_a_week_apart_are_no_weekly_table(file):
+    days = ones("2023-12-25", 14, "D")
+    feasts = read(days, inputs=file("date,feast / 2023-12-25,Christmas / 2024-01-01,New Year"))
+    assert words(feasts.inputs, "feast").count("none") == 12
+    prices = read(days, inputs=file("date,price / 2023-12-25,2 / 2024-01-01,3"))
+    assert prices.inputs.columns["price"].tolist() == [2] * 7 + [3] * 7

@@ -292,7 +292,9 @@ def assemble(table: Table, columns: Columns, options: Options) -> tuple[SensorDa
     if binned:
         drop_partial_bins(grid, readings, distinct, axis, ids, columns.summed, options)
         if np.isnan(target).all():
-            raise bad_option("resample", f"leaves no reading: {options.notes[-1]}")
+            raise bad_option(
+                "resample", f"is too long a step, and leaves no reading: {options.notes[-1]}"
+            )
     times = axis.times
     if isinstance(times, pd.DatetimeIndex) and not times.nanosecond.any():
         times = times.as_unit("us")  # the same for every format

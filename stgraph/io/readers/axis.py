@@ -177,12 +177,16 @@ def step_edges(times: pd.Index, freq: str | int, binned: bool = False) -> pd.Ind
     """When each of the regular `times` starts, and when the last ends.
 
     A stamp starts its step, unless it is a month's last day or a week's Sunday, or `binned` weeks.
+    Days and longer steps run from midnight, at whatever hour they are stamped.
     """
     closing = r"\d*(B?[MQY]E|W-SUN|W-.*)" if binned else r"\d*(B?[MQY]E|W-SUN)"
-    if not re.match(closing, str(freq)):
-        return times.append(pd.Index([_shifted(times[-1], freq, 1)]))
-    ends = pd.Index([_shifted(times[0], freq, -1)]).append(times)
-    return on_wall_clock(ends.tz_localize(None).normalize() + DAY, ends.tz)
+    if re.match(closing, str(freq)):
+        edges, after = pd.Index([_shifted(times[0], freq, -1)]).append(times), DAY
+    else:
+        edges, after = times.append(pd.Index([_shifted(times[-1], freq, 1)])), 0 * DAY
+    if not isinstance(freq, str) or (step_length(freq) or DAY) % DAY:
+        return edges
+    return on_wall_clock(edges.tz_localize(None).normalize() + after, edges.tz)
 
 
 def is_regular(stamps: pd.DatetimeIndex) -> bool:

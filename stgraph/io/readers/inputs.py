@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import PurePath
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,8 +31,20 @@ from stgraph.io.readers.table import Role, Table, as_text
 from stgraph.io.readers.time_layout import prepare, time_columns, without_margins
 from stgraph.io.readers.zones import localize
 
+_FEWEST_PERIODS = 6
 _SWITCH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 NONE = "none"  # the category of the days that a column of holidays or events leaves blank
+
+
+class _Rows(NamedTuple):
+    """Row `r` of each of the `cells` is about `ids[series[r]]` at `times[stamp[r]]`."""
+
+    name: str
+    times: pd.Index
+    stamp: np.ndarray
+    series: np.ndarray
+    ids: list[str]
+    cells: dict[str, tuple[np.ndarray, tuple[str, ...]]]
 
 
 def input_cells(table: Table, name: str, options: Options) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -55,7 +68,7 @@ def input_cells(table: Table, name: str, options: Options) -> tuple[np.ndarray, 
 
 def place(cells: np.ndarray, values: np.ndarray, size: int, name: str, text: bool) -> np.ndarray:
     """`values` at `cells` of a vector. Those that meet give their mean, or commonest category."""
-    if np.bincount(cells).max() > 1:
+    if np.bincount(cells, minlength=1).max() > 1:
         if text:
             cells, values = commonest(cells, values)
         else:
@@ -109,10 +122,13 @@ def _stamps(
     return Stamps(stamps.codes, index)
 
 
-def _own_step(stamps: pd.Index, data: SensorData) -> tuple[str | int, bool]:
+def _own_step(stamps: pd.Index, data: SensorData, events: bool) -> tuple[str | int, bool]:
     """How long a row holds, and whether the table only lists the times of some events."""
     freq = infer_freq(stamps)
-    if len(stamps) > 2 and len(stamps) > 0.5 * count_steps(stamps, freq):
+    # A few holidays may be a week or a year apart by chance.
+    if len(stamps) >= (_FEWEST_PERIODS if events else 2) and len(stamps) > 0.5 * count_steps(
+        stamps, freq
+    ):
         return freq, False
     days = isinstance(freq, str) and (stamps == stamps.normalize()).all()
     short = days and count_steps(pd.Index([stamps[0], stamps[0] + DAY]), data.freq) > 2
@@ -140,6 +156,48 @@ def _refuse_clashes(table: Table, keys: np.ndarray, name: str, values: np.ndarra
             "differs from an earlier row at that time; add a column with the readings' ids, or "
             f"take the mean with {option('duplicates', 'mean')}",
         )
+
+
+def _on_steps(given: _Rows, data: SensorData, last: int, options: Options) -> Inputs:
+    _, distinct, stamp, series, ids, cells = given
+    events = all(labels or (values == 1).all() for values, labels in cells.values())
+    freq, is_list = _own_step(distinct, data, events)
+    span = step_edges(distinct[:1], freq)[:1].append(step_edges(distinct[-1:], freq)[1:])
+    steps = count_steps(span, data.freq) + len(data.times)
+    limits.check_size(steps, limits.MAX_STEPS, given.name, "steps")
+    limits.check_size(steps * max(len(ids), 1) * len(cells), limits.MAX_CELLS, given.name, "cells")
+    times = extended(data.times, data.freq, span[0], span[-1])
+    edges = step_edges(times, data.freq, binned=options.resample is not None)
+    if count_steps(span, data.freq) - 1 > 1.2 * (count_steps(span, freq) - 1):
+        first, stop = _spread(distinct, freq, times, edges)
+    else:
+        first = edges.searchsorted(distinct, side="right") - 1
+        closed = data.freq == "B" and options.resample is None
+        stop = first + (distinct.day_of_week < 5 if closed else 1)
+    lengths = (stop - first)[stamp]
+    rows = np.repeat(np.arange(len(stamp)), lengths)
+    step = np.arange(len(rows)) - (np.cumsum(lengths) - lengths - first[stamp])[rows]
+    start = times.get_loc(data.times[0])
+    later = first[stamp] > start + last
+    width, columns, kinds = max(len(ids), 1), {}, {}
+    ahead = tuple(name for name, (values, _) in cells.items() if not np.isnan(values[later]).all())
+    used = slice(min(start, first[0]), max(start + len(data.times), stop[-1]))
+    for name, (values, labels) in cells.items():
+        cell = step * width + series[rows]
+        column = place(cell, values[rows], len(times) * width, name, bool(labels))
+        if is_list and (labels or (values == 1).all()):
+            labels = labels and tuple(dict.fromkeys((*labels, NONE)))
+            column = np.nan_to_num(column, nan=labels.index(NONE) if labels else 0)
+            blank = NONE if labels else 0
+            options.notes.append(f"{quoted(name)} is {blank!r} where {given.name} has no row")
+        columns[name] = (column.reshape(-1, width) if ids else column)[used]
+        if labels:
+            kinds[name] = labels
+    if first[0] >= start + len(data.times) and not set(cells) & set(data.channels):
+        options.notes.append(f"{given.name} starts after the readings, so its effect is unknown")
+    elif stop[-1] <= start:
+        raise InputError(f"{given.name} ends at {distinct[-1]}, before the readings start")
+    return Inputs(times[used], columns, tuple(ids), kinds, ahead)
 
 
 def _one_table(
@@ -179,42 +237,7 @@ def _one_table(
         stamp, cells = np.tile(stamp, len(free)), {stem: _stacked(list(cells.values()))}
     cells = cells or {stem: (np.ones(len(stamp)), ())}
 
-    freq, is_list = _own_step(distinct, data)
-    span = step_edges(distinct[:1], freq)[:1].append(step_edges(distinct[-1:], freq)[1:])
-    steps = count_steps(span, data.freq) + len(data.times)
-    limits.check_size(steps, limits.MAX_STEPS, table.name, "steps")
-    limits.check_size(steps * max(len(ids), 1) * len(cells), limits.MAX_CELLS, table.name, "cells")
-    times = extended(data.times, data.freq, span[0], span[-1])
-    edges = step_edges(times, data.freq, binned=options.resample is not None)
-    if count_steps(span, data.freq) - 1 > 1.2 * (count_steps(span, freq) - 1):
-        first, stop = _spread(distinct, freq, times, edges)
-    else:
-        first = edges.searchsorted(distinct, side="right") - 1
-        stop = first + 1
-    lengths = (stop - first)[stamp]
-    rows = np.repeat(np.arange(len(stamp)), lengths)
-    step = np.arange(len(rows)) - (np.cumsum(lengths) - lengths - first[stamp])[rows]
-    start = times.get_loc(data.times[0])
-    later = first[stamp] > start + last
-    width, columns, kinds = max(len(ids), 1), {}, {}
-    ahead = tuple(name for name, (values, _) in cells.items() if not np.isnan(values[later]).all())
-    used = slice(min(start, first[0]), max(start + len(data.times), stop[-1]))
-    for name, (values, labels) in cells.items():
-        cell = step * width + series[rows]
-        column = place(cell, values[rows], len(times) * width, name, bool(labels))
-        if is_list and (labels or (values == 1).all()):
-            labels = labels and tuple(dict.fromkeys((*labels, NONE)))
-            column = np.nan_to_num(column, nan=labels.index(NONE) if labels else 0)
-            blank = NONE if labels else 0
-            options.notes.append(f"{quoted(name)} is {blank!r} where {table.name} has no row")
-        columns[name] = (column.reshape(-1, width) if ids else column)[used]
-        if labels:
-            kinds[name] = labels
-    if first[0] >= start + len(data.times) and not set(cells) & set(data.channels):
-        options.notes.append(f"{table.name} starts after the readings, so its effect is unknown")
-    elif stop[-1] <= start:
-        raise InputError(f"{table.name} ends at {distinct[-1]}, before the readings start")
-    return Inputs(times[used], columns, tuple(ids), kinds, ahead)
+    return _on_steps(_Rows(table.name, distinct, stamp, series, ids, cells), data, last, options)
 
 
 def _stacked(parts: list[tuple[np.ndarray, tuple[str, ...]]]) -> tuple[np.ndarray, tuple[str, ...]]:
