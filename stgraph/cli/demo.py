@@ -1,5 +1,6 @@
 """`stgraph demo`: kriging of a simulated network."""
 
+import dataclasses
 from pathlib import Path
 from shlex import quote
 from typing import Annotated
@@ -7,46 +8,50 @@ from typing import Annotated
 import typer
 
 import stgraph as sg
-from stgraph.errors import InputError
+from stgraph.errors import InputError, bad_option
 
 _STEPS, _MAX_SECONDS = 300, 25
 _MAP_TIME = "2024-06-14 15:00"
 
 
-def write_examples(folder: Path) -> None:
-    """Write the simulated readings.csv, sensors.csv and places.csv, but over no other content."""
-    import pandas as pd
-
+def write_examples(folder: Path, guide: str | None = None) -> list[str]:
+    """Write the simulated files of the demo or of a guide, but over no other content."""
+    from stgraph.data.examples import GUIDES, thermometers
     from stgraph.io.atomic import atomic_path
 
-    data, places = sg.simulate_network()
-    tables = {
-        "readings.csv": pd.DataFrame(data.values[..., 0], data.times, list(data.ids)),
-        "sensors.csv": data.sensors,
-        "places.csv": places,
-    }
-    files = {Path(folder, name): table.to_csv().encode() for name, table in tables.items()}
+    if guide is not None and guide not in GUIDES:
+        raise bad_option("guide", f"must be {' or '.join(GUIDES)}, not {guide!r}")
+    made = thermometers() if guide is None else GUIDES[guide]()
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
+    files = {Path(folder, name): content for name, content in made.items()}
     for path, content in files.items():
         if path.is_file() and path.read_bytes() != content:
             raise InputError(f"{path} is not the demo's own: move it, or give another --folder")
     for path, content in files.items():
         with atomic_path(path) as scratch:
             scratch.write_bytes(content)
+    return list(made)
 
 
 def demo(
     folder: Annotated[Path, typer.Option(help="Where the files go.")] = Path("stgraph-demo"),
+    guide: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only write a guide's files: network, shop.")
+    ] = None,
 ) -> None:
     """Krige a simulated sensor network, and leave its files as examples."""
     from stgraph.data.simulate import terrain
     from stgraph.io.atomic import atomic_path
 
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
-    write_examples(folder)
-    data = sg.read(folder / "readings.csv", sensors=folder / "sensors.csv")
+    names = write_examples(folder, guide)
+    if guide is not None:
+        print(f"Wrote simulated data to {folder}: {', '.join(names)}")
+        return
+    data = sg.read(folder / "readings.csv", sensors=folder / "sensors.csv", unit="°C")
+    data = dataclasses.replace(data, channels=("simulated temperature",))
     print(
         f"These data are simulated: {len(data.ids)} thermometers in hilly country, "
         f"{len(data.times)} hourly readings each, with gaps.\n"
@@ -60,7 +65,6 @@ def demo(
     grid = sg.Grid.around(data, covariates={"elevation": terrain})
     places, picture = folder / "places.csv", folder / "map.png"
     figure = sg.plot.maps(evaluation.model, data, at=places, grid=grid, time=_MAP_TIME)
-    figure.axes[0].set_title(f"Simulated temperature (°C) at {_MAP_TIME}", loc="left", size=10)
     with atomic_path(picture) as scratch:
         figure.savefig(scratch, dpi=130, bbox_inches="tight")
     print(

@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated as A
 from typing import Any
 
 import stgraph as sg
 from stgraph.cli import options as o
 from stgraph.cli.flags import panel, split
+from stgraph.cli.krige import Crs, kriging_job
 from stgraph.cli.messages import leads
 from stgraph.cli.options import Count, File, Number, Text, Texts, output
 from stgraph.cli.reading import Files, Layout
@@ -36,11 +38,12 @@ def _run(
     fitting: o.Fitting,
     layout: Layout,
     protocol: Callable[["sg.SensorData"], dict[str, Any]],
+    make: Callable[..., Any] | None = None,
 ) -> None:
     from stgraph.cli.job import Job
 
     outputs, results = {"out": scoring.out, "report": scoring.report}, o.Results(scoring.level)
-    job = Job(files, layout, settings, fitting, outputs, results=results, evaluates=True)
+    job = (make or Job)(files, layout, settings, fitting, outputs, results=results, evaluates=True)
     test: Any = scoring.test
     if test is not None and re.fullmatch(r"-?\d{0,3}\.\d+|-?\d{1,3}", test):
         test = float(test)
@@ -64,6 +67,7 @@ def krige(
     files: Files,
     *,
     hidden: A[Texts, _held("A,B", "The sensors to hide, or their share.", callback=split)] = None,
+    crs: Crs = None,
     scoring: Scoring,
     settings: o.Kriging,
     fitting: o.Fitting,
@@ -76,7 +80,7 @@ def krige(
         is_share = re.fullmatch(r"\d*\.\d+", typed) and typed not in data.ids
         return {"hidden": float(typed) if is_share else hidden}
 
-    _run(files, scoring, settings, fitting, layout, protocol)
+    _run(files, scoring, settings, fitting, layout, protocol, partial(kriging_job, crs=crs))
 
 
 def forecast(

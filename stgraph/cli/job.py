@@ -174,7 +174,7 @@ class Job:
                     warn("the report has no held-out scores: their fit was interrupted")
                     evaluation, interrupted = None, True
             more = f" and {len(self._names) - 1} more" if len(self._names) > 1 else ""
-            contents.update(self._level, evaluation=evaluation, source=self._names[0] + more)
+            contents.update(self.asked, evaluation=evaluation, source=self._names[0] + more)
             if leads():
                 with self.writing():
                     sg.write_report(self._report, self.model, self.data, **contents)

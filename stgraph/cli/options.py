@@ -98,7 +98,7 @@ class Kriging(Settings):
     estimator: ClassVar[str] = "Kriger"
 
     method: A[Text, _method(KRIGING)] = None
-    covariates: A[Texts, setting("NAMES", "Columns of sensors and places.", callback=split)] = None
+    covariates: A[Texts, setting("NAMES", "Columns, or NAME=RASTER.tif.", callback=split)] = None
     window: A[Count, setting("STEPS", "kits-paper: the training window.")] = None
     unobserved: A[Number, setting("SHARE", "kits-paper: places among all nodes.")] = None
     increment: A[Switch, _part("increment", "kits-paper: virtual nodes.")] = None

@@ -22,11 +22,15 @@ def _elevation(km: np.ndarray) -> np.ndarray:
     return 120 + np.sum(hills, axis=0)
 
 
-def terrain(places: pd.DataFrame) -> np.ndarray:
-    """The simulated elevation, in metres, at each row's `lat` and `lon`."""
+def _km(places: pd.DataFrame) -> np.ndarray:
     east = (places["lon"] - _WEST) * _KM_PER_DEGREE_EAST
     north = (places["lat"] - _SOUTH) * _KM_PER_DEGREE_NORTH
-    return _elevation(np.column_stack([east, north]))
+    return np.column_stack([east, north])
+
+
+def terrain(places: pd.DataFrame) -> np.ndarray:
+    """The simulated elevation, in metres, at each row's `lat` and `lon`."""
+    return _elevation(_km(places))
 
 
 def _table(km: np.ndarray, prefix: str) -> pd.DataFrame:
@@ -39,16 +43,31 @@ def _table(km: np.ndarray, prefix: str) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(ids, name="sensor"))
 
 
+def _weather(km: np.ndarray, hour: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`[hours, points]`: a smooth field of unit deviation, which drifts with the wind."""
+    wave_numbers = rng.normal(size=(_WAVES, 2)) / rng.uniform(22, 90, size=(_WAVES, 1))
+    rates = wave_numbers @ _WIND_KM_PER_HOUR + rng.normal(0, 0.04, _WAVES)
+    phases = rng.uniform(0, 2 * np.pi, _WAVES)
+    waves = np.exp(1j * (phases - hour * rates)) @ np.exp(1j * wave_numbers @ km.T)
+    return np.sqrt(2 / _WAVES) * waves.real
+
+
 def _temperature(km: np.ndarray, steps: int, rng: np.random.Generator) -> np.ndarray:
     """`[steps, points]`: colder uphill, a daily cycle, and weather that drifts with the wind."""
     hour = np.arange(steps)[:, None]
     elevation = _elevation(km)
     daily = (4.5 - elevation / 500) * np.cos(2 * np.pi * (hour - 15) / 24)
-    wave_numbers = rng.normal(size=(_WAVES, 2)) / rng.uniform(22, 90, size=(_WAVES, 1))
-    rates = wave_numbers @ _WIND_KM_PER_HOUR + rng.normal(0, 0.04, _WAVES)
-    phases = rng.uniform(0, 2 * np.pi, _WAVES)
-    waves = np.exp(1j * (phases - hour * rates)) @ np.exp(1j * wave_numbers @ km.T)
-    return 17 - 0.0065 * elevation + daily + 2.2 * np.sqrt(2 / _WAVES) * waves.real
+    return 17 - 0.0065 * elevation + daily + 2.2 * _weather(km, hour, rng)
+
+
+def dust(places: pd.DataFrame, days: int = 365, seed: int = 0) -> np.ndarray:
+    """`[days from 1 January, places]`: PM10 in µg/m³, which winter traps in the lowlands."""
+    rng, km, day = np.random.default_rng(seed), _km(places), np.arange(days)[:, None]
+    winter = (1 + np.cos(2 * np.pi * (day - 15) / 365)) / 2
+    episodes = np.convolve(rng.normal(size=days + 4), np.ones(5) / np.sqrt(5), "valid")[:, None]
+    lasting, passing = _weather(2 * km, day[:1], rng), _weather(km, 24 * day, rng)
+    uphill = _elevation(km) / 1000 * (0.4 + 0.6 * winter)
+    return 23 * np.exp(0.6 * winter + 0.3 * episodes + 0.12 * lasting + 0.2 * passing - uphill)
 
 
 def simulate_network(

@@ -5,16 +5,19 @@ import io
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+import shapely
 
-from stgraph.errors import InputError
+from stgraph.errors import InputError, option
 from stgraph.io.atomic import PathLike, atomic_path
-from stgraph.io.crs import lon_lat
+from stgraph.io.crs import WGS84, lon_lat, needs_crs
+from stgraph.io.region import read_region
 
 TABLE_SUFFIXES = (".csv", ".csv.gz", ".parquet")
 PLACE_SUFFIXES = (*TABLE_SUFFIXES, ".geojson")
@@ -23,6 +26,7 @@ PLACE_SUFFIXES = (*TABLE_SUFFIXES, ".geojson")
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)'*[=+\-@\t\r]")
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _FEATURES_AT_ONCE = 100_000
+MOST_POLYGON_BYTES = 2_000_000_000
 
 
 def suffix_of(path: PathLike, known: tuple[str, ...]) -> str:
@@ -38,19 +42,24 @@ def write(
     path: PathLike,
     *,
     places: pd.DataFrame | None = None,
+    region: Any = None,
     crs: str | None = None,
 ) -> None:
     """Write the columns of `table` atomically, in the format that the suffix of `path` names.
 
-    GeoJSON has one point per row, at the row of `places` that its `sensor` names. Planar
-    coordinates need their `crs`, since GeoJSON holds longitude and latitude.
+    GeoJSON has one point per row, at the row of `places` that its `sensor` names. A result
+    of `by=` has the polygons of `region` instead. Planar coordinates need their `crs`, since
+    GeoJSON holds longitude and latitude.
     """
     suffix = suffix_of(path, PLACE_SUFFIXES)
     with atomic_path(path) as scratch:
         if suffix == ".parquet":
             pyarrow.parquet.write_table(pa.Table.from_pandas(table, preserve_index=False), scratch)
         elif suffix == ".geojson":
-            _write_geojson(table, scratch, places, crs)
+            key = "sensor" if "sensor" in table else str(table.columns[1])
+            whole = key == "sensor" and region is not None and (table[key] == "all").all()
+            by = "all" if whole else None if key == "sensor" else key
+            _write_geojson(table, scratch, table[key], geometries(places, region, by, crs))
         else:
             _write_csv(table, scratch, "gzip" if suffix == ".csv.gz" else None)
 
@@ -83,17 +92,46 @@ def _write_csv(table: pd.DataFrame, path: Path, compression: str | None) -> None
         pyarrow.csv.write_csv(pa.table(columns, names=names), stream, options)
 
 
-def _write_geojson(
-    table: pd.DataFrame, path: Path, places: pd.DataFrame | None, crs: str | None
-) -> None:
-    if places is None:
-        raise InputError("GeoJSON needs the places that the table's sensors stand at")
-    rows = places.index.get_indexer(table["sensor"])
+def geometries(
+    places: pd.DataFrame | None, region: Any, by: str | None, crs: str | None
+) -> pd.Series:
+    """As GeoJSON, the point of each place or, with `by`, the polygons of each district."""
+    if by is None:
+        if places is None:
+            raise InputError("GeoJSON needs the places that the table's sensors stand at")
+        points = lon_lat(places, crs).tolist()
+        texts = [json.dumps({"type": "Point", "coordinates": point}) for point in points]
+        return pd.Series(texts, places.index.astype(str), object)
+    if region is None:
+        raise InputError(
+            f"the rows of {option('by', by)} are groups, which have no point for GeoJSON: "
+            f"give their polygons with {option('region')}, or write CSV",
+            "by",
+        )
+    region = read_region(region)
+    if region.planar and not (crs or region.wkt):
+        raise needs_crs("GeoJSON, which is in degrees")
+    districts = region.projected(WGS84, crs).districts(by)
+    # GeoJSON's outer rings run anticlockwise, and web maps draw the others inside out.
+    shapes = shapely.reverse(shapely.normalize(districts.to_numpy()))
+    return pd.Series(shapely.to_geojson(shapes), districts.index, object)
+
+
+def check_polygons(shapes: pd.Series, times: int) -> None:
+    """Refuse to repeat `geometries` for so many times that no program could open the file."""
+    size = sum(map(len, shapes[shapes.str.contains("Polygon")])) * times
+    if size > MOST_POLYGON_BYTES:
+        raise InputError(
+            f"GeoJSON repeats the polygons for each of {times:,} times, which takes "
+            f"{size / 1e9:,.0f} GB: write CSV, or fewer times with {option('per')}"
+        )
+
+
+def _write_geojson(table: pd.DataFrame, path: Path, ids: pd.Series, shapes: pd.Series) -> None:
+    rows, texts = shapes.index.get_indexer(ids.astype(str)), shapes.tolist()
     if (rows < 0).any():
-        raise InputError(f"{table['sensor'].iloc[np.argmin(rows)]!r} is not among the places")
-    points = [
-        json.dumps({"type": "Point", "coordinates": p}) for p in lon_lat(places, crs).tolist()
-    ]
+        raise InputError(f"{ids.iloc[np.argmin(rows)]!r} is not among the places or districts")
+    check_polygons(shapes, table["time"].nunique())
     if pd.api.types.is_datetime64_any_dtype(table["time"]):
         codes, stamps = pd.factorize(table["time"])
         table = table.assign(time=stamps.map(pd.Timestamp.isoformat).take(codes))
@@ -103,8 +141,9 @@ def _write_geojson(
             part = slice(start, start + _FEATURES_AT_ONCE)
             records = table.iloc[part].to_json(orient="records", lines=True, double_precision=15)
             features = (
-                f'{{"type": "Feature", "geometry": {points[row]}, "properties": {record}}}'
+                f'{{"type": "Feature", "geometry": {texts[row]}, "properties": {record}}}'
                 for row, record in zip(rows[part].tolist(), records.splitlines(), strict=True)
             )
-            file.write((",\n" if start else "\n") + ",\n".join(features))
+            for number, feature in enumerate(features, start):
+                file.write((",\n" if number else "\n") + feature)
         file.write("\n]}\n")

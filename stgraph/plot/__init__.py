@@ -2,6 +2,6 @@
 
 from stgraph.plot.network import graph, references
 from stgraph.plot.series import estimates, forecasts, gaps, readings
-from stgraph.plot.space import maps
+from stgraph.plot.space import districts, maps
 
-__all__ = ["estimates", "forecasts", "gaps", "graph", "maps", "readings", "references"]
+__all__ = ["districts", "estimates", "forecasts", "gaps", "graph", "maps", "readings", "references"]

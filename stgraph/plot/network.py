@@ -10,13 +10,14 @@ from matplotlib.figure import Figure
 from stgraph.data.geometry import coordinate_columns
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
-from stgraph.io.grid import east_north, sites
+from stgraph.io.crs import east_north
+from stgraph.io.grid import sites
 from stgraph.plot.series import draw_readings
 from stgraph.plot.style import (
     BLUE,
     GREY,
     INK,
-    WIDTH,
+    blank,
     clock,
     label,
     legend_below,
@@ -78,7 +79,7 @@ def references(data: SensorData, table: pd.DataFrame, sensor: str | None = None)
     rows = rows[rows["sensor"] == sensor].sort_values("score", ascending=False, kind="stable")
     rows = rows.drop_duplicates("reference").head(_MOST_BARS)
 
-    figure = Figure((WIDTH, 3.2), layout="constrained")
+    figure = blank(3.2)
     bars, lines = figure.subplots(1, 2, width_ratios=[1, 2.4])
     bars.barh(range(len(rows)), rows["score"], color=[BLUE] + [GREY] * (len(rows) - 1), height=0.6)
     bars.set_yticks(range(len(rows)), [label(name) for name in rows["reference"]])

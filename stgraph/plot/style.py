@@ -1,5 +1,6 @@
 """The look that all figures share."""
 
+import io
 import math
 from typing import Any
 
@@ -13,9 +14,9 @@ from matplotlib.figure import Figure
 from stgraph.io.grid import stretch
 
 INK, GREY, FAINT = "#1f2933", "#66727f", "#e4e8ec"
-BLUE, ORANGE = "#1f63b5", "#d9600f"
+BLUE, ORANGE, RED = "#1f63b5", "#d9600f", "#b3182b"
 WIDTH = 10.0
-_LONGEST_LABEL = 32
+_LONGEST_LABEL, _LONGEST_TITLE = 32, 60
 # For ticks that are years, months, days, hours, minutes and seconds apart.
 _DATES = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"]
 _ROUND_DATES = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
@@ -49,17 +50,31 @@ def styled() -> Any:
     return mpl.rc_context(_SETTINGS)
 
 
-def label(text: object) -> str:
+class _Displayed(Figure):
+    """A notebook shows it even where pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.savefig(picture, format="png", dpi=100, bbox_inches="tight")
+        return picture.getvalue()
+
+
+def blank(height: float) -> Figure:
+    """An empty figure of the usual width."""
+    return _Displayed((WIDTH, height), layout="constrained")
+
+
+def label(text: object, longest: int = _LONGEST_LABEL) -> str:
     """The user's text, on one line and short enough to leave room for the picture."""
     line = " ".join(str(text).split())
-    return line if len(line) <= _LONGEST_LABEL else line[: _LONGEST_LABEL - 1] + "…"
+    return line if len(line) <= longest else line[: longest - 1] + "…"
 
 
 def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
     """A figure with `count` axes, in rows that are `height` inches tall."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    figure = Figure((WIDTH, rows * height + 0.3), layout="constrained")
+    figure = blank(rows * height + 0.3)
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
@@ -68,7 +83,9 @@ def legend_below(figure: Figure) -> None:
     for axes in figure.axes:
         handles, names = axes.get_legend_handles_labels()
         entries.update(zip(names, handles, strict=True))
-    figure.legend([*entries.values()], [*entries], loc="outside lower center", ncols=len(entries))
+    if entries:
+        place: Any = "outside lower center"
+        figure.legend([*entries.values()], [*entries], loc=place, ncols=min(len(entries), 6))
 
 
 def clock(times: pd.Index | pd.Series) -> np.ndarray:
@@ -102,6 +119,21 @@ def map_axes(axes: Axes, points: np.ndarray, geographic: bool) -> None:
 
 def _degrees(value: float, sides: str) -> str:
     return f"{abs(round(value, 5)):.8g}°{sides[int(value < 0)]}"
+
+
+def heading(text: object) -> str:
+    """A panel's title, with a capital unless the word has its own case, as pH has."""
+    line = label(text, _LONGEST_TITLE)
+    return line[:1].upper() + line[1:] if line.partition(" ")[0].islower() else line
+
+
+def span(times: pd.Index) -> str:
+    """The first and the last of `times`; whole days go by their dates."""
+    first, last = stamp(times[0]), stamp(times[-1])
+    if len(times) > 1 and isinstance(times, pd.DatetimeIndex) and " " not in first:
+        following = times[-1] + (times[-1] - times[-2])
+        last = stamp(times[-1].normalize()) if following == following.normalize() else last
+    return first if first == last else f"{first} to {last}"
 
 
 def stamp(time: object) -> str:

@@ -1,5 +1,6 @@
 """One self-contained HTML page on a job: what was found, how good it is, and from what data."""
 
+import warnings
 from datetime import date
 from typing import Any
 
@@ -7,25 +8,22 @@ import jinja2
 import pandas as pd
 
 import stgraph
+from stgraph.core.estimator import Estimator
+from stgraph.core.evaluate import Evaluation
+from stgraph.core.labels import quantity
 from stgraph.data.sensor_data import SensorData
-from stgraph.io import read_places, summarize
+from stgraph.errors import DataWarning
+from stgraph.io import summarize
 from stgraph.io.atomic import PathLike, atomic_path
-from stgraph.plot.style import stamp
-from stgraph.report import pictures, scores
-from stgraph.tasks.base import Estimator
-from stgraph.tasks.evaluation import Evaluation
-from stgraph.tasks.intervals import check_level
+from stgraph.plot.style import span
+from stgraph.report import findings, pictures, scores
+from stgraph.report.request import Request
 
 _TITLES = {
     "krige": "Estimates between the sensors",
     "forecast": "Forecast",
     "coldstart": "Forecast for new series",
     "impute": "Filled gaps",
-}
-_FLAGS = {
-    "estimated": "were missing and have been filled",
-    "unsupported": "are out of the data's reach, and should not be relied on",
-    "fallback": "had no related series to borrow from, and use a simpler method",
 }
 
 
@@ -45,19 +43,14 @@ def write_report(
 
     Args:
         evaluation: From `stgraph.evaluate`. Without it the page has no test scores or coverage.
-        result: From `model.predict`, if it is at hand; its flags are counted.
+        result: From `model.predict` with the same `asked`, if it is at hand.
         level: Of the intervals in the figures.
         source: Where the data came from, such as a file's name.
-        asked: What `predict` is asked for: `at=` for kriging, `ids=` for cold start.
+        asked: The keywords of `predict`, such as `at`, `ids`, `per` and `above`. Kriging also
+            takes `first`, `last`, and a `grid` with its covariates and region.
     """
-    check_level(level)
-    model._check_fitted()
-    subject = "" if data.channels[0] == "value" else f": {data.channels[0]}"
-    counts = {} if result is None else result["flag"].value_counts().to_dict()
-    expected = asked.get("ids") or ()
-    if asked.get("at") is not None:
-        asked["at"] = read_places(asked["at"])
-        expected = asked["at"].index
+    request = Request.of(model, data, result=result, level=level, **asked)
+    subject = f": {quantity(data)}" if quantity(data).text else ""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("stgraph.report", "."),
         autoescape=True,
@@ -65,24 +58,31 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = environment.get_template("page.html").render(
-        title=title or _TITLES[model.job] + subject,
-        source=source,
-        period=f"{stamp(data.times[0])} to {stamp(data.times[-1])}",
-        today=date.today(),
-        version=stgraph.__version__,
-        model=model,
-        evaluation=evaluation,
-        cards=scores.cards(data, evaluation),
-        pictures=pictures.of_job(model, data, result, level, **asked),
-        flags=[(word, count, _FLAGS.get(word, "")) for word, count in counts.items() if word],
-        result_rows=sum(counts.values()),
-        tested=evaluation and scores.tested(evaluation),
-        details=evaluation and scores.details(evaluation),
-        validated=scores.validated(model),
-        summary=summarize(data, expected=expected),
-        overview=pictures.of_data(data),
-        options={k: v for k, v in model._learning_options().items() if v not in (None, ())},
-    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # the page lists the suspect readings
+        drawn = pictures.of_job(request)
+        page = environment.get_template("page.html").render(
+            title=title or _TITLES[model.job] + subject,
+            source=source,
+            period=span(data.times),
+            unit=data.unit,
+            today=date.today(),
+            version=stgraph.__version__,
+            model=model,
+            method=scores.method_in_use(model),
+            evaluation=evaluation,
+            cards=scores.cards(data, evaluation),
+            facts=request.facts(),
+            pictures=drawn,
+            flags=findings.flags(request, bool(drawn)),
+            totals=findings.totals(request) if drawn else None,
+            tested=evaluation and scores.tested(evaluation),
+            details=evaluation and scores.details(evaluation),
+            validated=scores.validated(model),
+            summary=summarize(data, expected=request.expected),
+            faults=findings.faults(request),
+            overview=pictures.of_data(data),
+            options=scores.options(model),
+        )
     with atomic_path(path) as scratch:
         scratch.write_text(page, encoding="utf-8")

@@ -5,19 +5,23 @@ import io
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
 from stgraph import plot
+from stgraph.core.model import DEFAULT
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
-from stgraph.plot.series import STEPS_SHOWN
+from stgraph.jobs.kriging.raster import shown_rows
+from stgraph.plot.series import PANELS, STEPS_SHOWN, id_column
+from stgraph.plot.space import map_figure
+from stgraph.report.request import Request
 
 _Figures = Iterator[tuple[Figure, str]]
 _MOST_GRAPH_NODES = 1000
+_MOST_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -41,85 +45,101 @@ def of_data(data: SensorData) -> Picture:
     return _picture(plot.readings(data), "All readings over time.")
 
 
-def of_job(
-    model: Any, data: SensorData, result: pd.DataFrame | None, level: float, **asked: Any
-) -> list[Picture]:
-    draw: Any = {"krige": _krige, "forecast": _forecast, "coldstart": _coldstart, "impute": _impute}
-    try:
-        figures = list(draw[model.job](model, data, result, level, **asked))
-    except InputError:
-        # Too few readings to calibrate intervals. Any other fault comes up again here.
-        figures = list(draw[model.job](model, data, result, None, **asked))
-    return [_picture(figure, caption) for figure, caption in figures]
+def of_job(request: Request) -> list[Picture]:
+    draw = {"krige": _krige, "forecast": _forecast, "coldstart": _coldstart, "impute": _impute}
+    return [_picture(figure, caption) for figure, caption in draw[request.model.job](request)]
 
 
-def _predicted(
-    model: Any, data: SensorData, result: pd.DataFrame | None, level: float | None, **asked: Any
-) -> pd.DataFrame:
-    if result is not None and ("lower" in result or level is None):
-        return result
-    return model.predict(data, level=level, **asked)
-
-
-def _band(level: float | None) -> str:
+def _band(request: Request) -> str:
+    level = request.asked.level
     return "" if level is None else f" Each band is meant to hold the truth {level:g}% of the time."
 
 
-def _krige(
-    model: Any, data: SensorData, result: pd.DataFrame | None, level: float | None, at: Any = None
-) -> _Figures:
-    times = data.times if result is None else pd.Index(result["time"].iloc[[0, -1]])
-    stop = int(data.times.searchsorted(times[-1], side="right"))
-    time = None if stop == len(data.times) else times[-1]
-    caption = "Colours are on one scale for sensors and estimates. What is left blank has no "
-    caption += "reading at that time, or is out of the sensors' reach."
-    yield plot.maps(model, data, at=at, time=time, level=level), caption
-    if at is not None:
-        rows = slice(max(stop - STEPS_SHOWN, int(data.times.searchsorted(times[0]))), stop)
-        table = model.predict(data, at=at, level=level, rows=rows)
-        yield plot.estimates(table), f"The latest estimates{_some(len(at))}.{_band(level)}"
+def _some(table: pd.DataFrame) -> str:
+    count = table[id_column(table)].nunique()
+    return f", for {PANELS} of {count:,}" if count > PANELS else ""
 
 
-def _some(count: int) -> str:
-    return f", for 6 of {count:,}" if count > 6 else ""
+def _series(request: Request) -> _Figures:
+    """The result over time, for places and for totals."""
+    table, asked = request.result, request.asked
+    if table is None or (count := table["time"].nunique()) < 2:
+        return
+    steps = count if count <= _MOST_STEPS else STEPS_SHOWN
+    # With periods, the limit is for single steps, and says nothing of their mean.
+    above = asked.above if asked.per is None else None
+    figure = plot.estimates(table, above=above, name=str(request.labels["estimate"]), steps=steps)
+    subject = "The estimates" if steps == count else f"The last {steps} of {count:,} estimates"
+    yield figure, f"{subject}{_some(table)}.{_band(request)}"
 
 
-def _forecast(
-    model: Any, data: SensorData, result: pd.DataFrame | None, level: float | None
-) -> _Figures:
-    table = _predicted(model, data, result, level)
-    yield plot.forecasts(data, table), f"The forecast{_some(len(data.ids))}.{_band(level)}"
+def _krige(request: Request) -> _Figures:
+    data, grid, asked, at = request.data, request.grid, request.asked, request.where.get("at")
+    if asked.by is not None and grid is not None and grid.region is not None:
+        table = request.result
+        if table is not None and (grid.region.column(asked.by) or asked.by.lower() == "all"):
+            caption = "Each district as a whole." if at is None else "The places of each district."
+            yield plot.districts(data, table, grid, **request.outputs), caption
+    outputs = dict(request.outputs)
+    if asked.by is not None:  # a limit or a sum for a group is none for a cell
+        outputs = {name: outputs.get(name) for name in ("level", "per")}
+    rows = shown_rows(data, request.where["rows"], asked.per)[1]
+    faults, times = request.faults, data.times[rows]
+    suspects = faults["sensor"][(faults["start"] <= times[-1]) & (faults["end"] >= times[0])]
+    ready = request.raster and request.raster.preview
+    figure = map_figure(request.model, data, rows, at, grid, outputs, ready, suspects.tolist())
+    caption = "Sensors are coloured by their own readings, where they have enough. What is blank "
+    caption += "is outside the region, or out of the sensors' reach."
+    yield figure, caption
+    yield from _series(request)
+
+
+def _limit(request: Request) -> float | None:
+    """The limit value, if it is one for single sensors."""
+    return request.asked.above if request.asked.by is None else None
+
+
+def _forecasts(request: Request) -> _Figures:
+    if request.asked.totals:
+        yield from _series(request)
+    assert request.steps is not None
+    figure = plot.forecasts(request.data, request.steps, above=_limit(request))
+    yield figure, f"The forecast of each step{_some(request.steps)}.{_band(request)}"
+
+
+def _forecast(request: Request) -> _Figures:
+    model, data = request.model, request.data
+    yield from _forecasts(request)
     if model.has_graph and 1 < len(data.ids) <= _MOST_GRAPH_NODES:
         caption = "The graph that the network learned, for the latest readings: a link means that "
         caption += "one sensor helps to forecast another, not that it is a cause."
-        if model.chosen_ != "network" and model.method == "default":
-            caption += f" The forecast does not use it, since {model.chosen_} validated better."
+        if model.method == DEFAULT and "network" not in model.weights_:
+            caption += " The forecast does not use it, since other methods validated better."
         yield plot.graph(data, model.graph(data)), caption
 
 
-def _coldstart(
-    model: Any, data: SensorData, result: pd.DataFrame | None, level: float | None, ids: Any = None
-) -> _Figures:
+def _coldstart(request: Request) -> _Figures:
+    model, data, ids = request.model, request.data, request.where.get("ids")
     try:
         model.check_ids(data, ids)
     except InputError:
         if ids is None:  # a report on scores alone: the data hold no new series
             return
         raise
-    table = _predicted(model, data, result, level, ids=ids)
-    count = table["sensor"].nunique()
-    yield plot.forecasts(data, table), f"The forecast{_some(count)}.{_band(level)}"
-    yield from _references(data, model.references(data, ids))
+    yield from _forecasts(request)
+    yield from _references(data, model.references(data, **request.where))
 
 
-def _impute(
-    model: Any, data: SensorData, result: pd.DataFrame | None, level: float | None
-) -> _Figures:
+def _impute(request: Request) -> _Figures:
+    data = request.data
+    if request.asked.totals:
+        yield from _series(request)
     if data.mask[..., 0].all():
         return
-    caption = f"The longest gap of the sensors that miss the most.{_band(level)}"
-    yield plot.gaps(data, _predicted(model, data, result, level)), caption
-    table, worst = model.references(data), data.ids[data.mask[..., 0].sum(axis=0).argmin()]
+    assert request.steps is not None
+    caption = f"The longest gap of the sensors that miss the most.{_band(request)}"
+    yield plot.gaps(data, request.steps, above=_limit(request)), caption
+    table, worst = request.model.references(data), data.ids[data.mask[..., 0].sum(axis=0).argmin()]
     yield from _references(data, table[table["sensor"] == worst])
 
 

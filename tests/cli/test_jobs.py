@@ -70,7 +70,7 @@ def test_geojson_holds_the_places(stgraph):
 @pytest.mark.parametrize("block", [10**6, 20])
 def test_a_raster_holds_the_estimates_at_its_cell_centres(stgraph, monkeypatch, block):
     rasterio, xarray = pytest.importorskip("rasterio"), pytest.importorskip("xarray")
-    monkeypatch.setattr("stgraph.jobs.kriging.raster._VALUES_PER_BLOCK", block)
+    monkeypatch.setattr("stgraph.jobs.kriging.raster.VALUES_PER_BLOCK", block)
     stgraph("krige r.csv --sensors s.csv --steps 2 --save m.stg")
     command = "krige r.csv --sensors s.csv --model m.stg --grid 25km --level 80"
     for name in ("a.tif", "a.nc"):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import stgraph as sg
-from stgraph.tasks.results import long_table
+from tests.io.results import long_table
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pytest
 
 from stgraph import InputError, read_places
 from stgraph.io.grid import Grid
-from stgraph.io.raster import Block, check_raster, write_raster
+from stgraph.io.raster import Block, Contents, Label, check_raster, write_raster
 from stgraph.space import distances
 
 rasterio = pytest.importorskip("rasterio")
@@ -14,6 +14,7 @@ xarray = pytest.importorskip("xarray")
 
 GRID = Grid(west=10.0, north=50.0, dx=1.0, dy=0.5, width=3, height=2)
 TIMES = pd.date_range("2024-03-01 12:00", periods=1, freq="h", tz="CET")
+CONTENTS = Contents(TIMES, {"estimate": Label("height", "m")})
 GLOBE = pd.DataFrame({"lat": [59.8, 60.2], "lon": [10.0, 11.0]})
 PLANE = pd.DataFrame({"x": [500_000.0, 510_000.0], "y": [5_000_000.0, 5_004_000.0]})
 
@@ -22,12 +23,12 @@ def latitudes(unsupported=()):
     for row in range(2):
         values = GRID.places(slice(row, row + 1))["lat"].to_numpy().reshape(1, 1, 1, 3)
         flags = np.array([[[(row, column) in unsupported for column in range(3)]]])
-        yield Block(slice(row, row + 1), slice(0, 3), values, flags)
+        yield Block(slice(row, row + 1), slice(0, 3), values, {"unsupported": flags})
 
 
 @pytest.mark.parametrize("name", ["map.tif", "map.nc"])
 def test_gdal_finds_north_up_cell_centres_crs_and_nodata(tmp_path, name):
-    write_raster(tmp_path / name, GRID, TIMES, latitudes())
+    write_raster(tmp_path / name, GRID, CONTENTS, latitudes())
     source = tmp_path / name if name == "map.tif" else f"netcdf:{tmp_path / name}:estimate"
     with rasterio.open(source) as raster:
         np.testing.assert_array_equal(raster.read(1), [[49.75] * 3, [49.25] * 3])
@@ -38,7 +39,7 @@ def test_gdal_finds_north_up_cell_centres_crs_and_nodata(tmp_path, name):
 
 def test_unsupported_cells_are_nodata_in_geotiff_and_flagged_in_netcdf(tmp_path):
     for name in ("map.tif", "map.nc"):
-        write_raster(tmp_path / name, GRID, TIMES, latitudes([(1, 2)]))
+        write_raster(tmp_path / name, GRID, CONTENTS, latitudes([(1, 2)]))
     with rasterio.open(tmp_path / "map.tif") as raster:
         assert np.argwhere(np.isnan(raster.read(1))).tolist() == [[1, 2]]
         assert raster.descriptions == ("estimate 2024-03-01 12:00:00+01:00",)
@@ -56,7 +57,7 @@ def test_a_failure_midway_leaves_the_old_file(tmp_path, name):
 
     (tmp_path / name).write_text("old")
     with pytest.raises(KeyboardInterrupt):
-        write_raster(tmp_path / name, GRID, TIMES, blocks())
+        write_raster(tmp_path / name, GRID, CONTENTS, blocks())
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
@@ -77,8 +78,10 @@ def test_a_network_across_the_date_line_gets_a_small_grid():
 def test_a_planar_raster_keeps_its_crs_and_position(tmp_path, name):
     grid = Grid.around(PLANE, "2km", crs="32631")
     shape = (1, grid.height, grid.width)
-    block = Block(slice(None), slice(None), np.ones((1, *shape)), np.zeros(shape, bool))
-    write_raster(tmp_path / name, grid, pd.Index([7]), [block])
+    block = Block(
+        slice(None), slice(None), np.ones((1, *shape)), {"unsupported": np.zeros(shape, bool)}
+    )
+    write_raster(tmp_path / name, grid, Contents(pd.Index([7]), CONTENTS.layers), [block])
     source = tmp_path / name if name == "map.tif" else f"netcdf:{tmp_path / name}:estimate"
     with rasterio.open(source) as raster:
         assert raster.crs.to_epsg() == 32631
@@ -119,3 +122,28 @@ def test_size_limits_and_missing_extras_are_named_in_advance(monkeypatch):
         monkeypatch.setitem(sys.modules, module, None)
         with pytest.raises(InputError, match=rf"stgraph\[{extra}\]"):
             check_raster(name, GRID, steps=1)
+
+
+def test_a_planar_netcdf_file_names_its_projection_and_units(tmp_path):
+    grid = Grid.around(PLANE, "2km", crs="32631")
+    shape = (1, grid.height, grid.width)
+    flags = {"unsupported": np.zeros(shape, bool)}
+    write_raster(
+        tmp_path / "a.nc",
+        grid,
+        CONTENTS,
+        [Block(slice(None), slice(None), np.ones((1, *shape)), flags)],
+    )
+    with xarray.open_dataset(tmp_path / "a.nc") as file:
+        mapping = file[file["estimate"].grid_mapping]
+        assert mapping.grid_mapping_name == "transverse_mercator"
+        assert mapping.longitude_of_central_meridian == 3
+        assert (file["x"].units, file["y"].units, file["estimate"].units) == ("m", "m", "m")
+
+
+def test_a_flag_that_only_a_later_block_has_is_false_elsewhere(tmp_path):
+    first, second = latitudes()
+    second.flags["suspect"] = np.array([[[False, True, False]]])
+    write_raster(tmp_path / "a.nc", GRID, CONTENTS, [first, second])
+    with xarray.open_dataset(tmp_path / "a.nc") as file:
+        assert file["suspect"].values[0].tolist() == [[0, 0, 0], [0, 1, 0]]

@@ -8,7 +8,7 @@ import pytest
 
 from stgraph import InputError, read
 from stgraph.io.write import write
-from stgraph.tasks.results import long_table
+from tests.io.results import long_table
 
 HOURS = pd.date_range("2024-03-01", periods=3, freq="h")
 
@@ -67,7 +67,7 @@ def test_geojson_has_a_point_per_row_in_lon_lat_order(tmp_path, monkeypatch):
 
 
 def test_planar_places_need_a_crs_for_geojson(tmp_path, monkeypatch):
-    pytest.importorskip("rasterio")
+    pytest.importorskip("pyproj")
     places = pd.DataFrame({"x": [500_000.0], "y": [0.0]}, index=["A"])
     path = tmp_path / "out.geojson"
     with pytest.raises(InputError, match="crs is needed"):
@@ -76,7 +76,7 @@ def test_planar_places_need_a_crs_for_geojson(tmp_path, monkeypatch):
     write(result(["A"]), path, places=places, crs="EPSG:32631")
     point = json.loads(path.read_text())["features"][0]["geometry"]["coordinates"]
     np.testing.assert_allclose(point, [3, 0], atol=1e-9)
-    monkeypatch.setitem(sys.modules, "rasterio", None)
+    monkeypatch.setitem(sys.modules, "pyproj", None)
     with pytest.raises(InputError, match=r"stgraph\[geotiff\]"):
         write(result(["A"]), path, places=places, crs="EPSG:32631")
 

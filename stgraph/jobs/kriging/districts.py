@@ -1,0 +1,93 @@
+"""Means and totals over the polygons of a region."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from stgraph.core.outputs import Layers, Outputs
+from stgraph.core.periods import periods
+from stgraph.data.rows import rows_between
+from stgraph.data.sensor_data import SensorData
+from stgraph.errors import bad_option, option
+from stgraph.io.grid import Grid
+from stgraph.jobs.kriging.raster import VALUES_PER_BLOCK, check_cells
+
+if TYPE_CHECKING:
+    from stgraph.jobs.kriging.estimator import Kriger
+
+# A district has a point for each cell, within these bounds. With fewer, the error of sampling its
+# terrain rivals the interval of a long mean.
+_FEWEST_POINTS, _MOST_POINTS = 400, 5_000
+_COVERED = 0.9  # with covariates on less of a district, its row is flagged "partial"
+
+
+class DistrictJob:
+    """The `rows` of `data` by district. Making it checks the request, and needs no fit."""
+
+    def __init__(
+        self, model: "Kriger", data: SensorData, grid: Grid, rows: slice, **outputs: Any
+    ) -> None:
+        self.model, self.data, self.grid, self.rows = model, data, grid, rows
+        self._outputs, self._asked = outputs, Outputs(**outputs)
+        if grid.region is None or self._asked.by is None:
+            raise bad_option("by", f"on a grid needs {option('region')}: the districts' polygons")
+        self.districts = grid.region.districts(self._asked.by)
+        self.times = periods(data.times[rows], data.freq, self._asked.per).names
+        check_cells(model, data, grid, rows)
+
+    def table(self) -> pd.DataFrame:
+        asked, steps = self._asked, len(self.data.times[self.rows])
+        most = min(max(VALUES_PER_BLOCK // steps, _FEWEST_POINTS), _MOST_POINTS)
+
+        @lru_cache(1)
+        def estimator(above: float | None) -> Callable[[pd.DataFrame], Layers]:
+            outputs = self._outputs | {"by": "all", "above": above}
+            return self.model.layers_for(self.data, rows=self.rows, **outputs)
+
+        shape = (len(self.times), len(self.districts))
+        numbers = {name: np.full(shape, np.nan) for name in asked.columns}
+        flags: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(shape, bool))
+        areas = np.zeros(shape[1])
+        for column, polygon in enumerate(self.districts):
+            cells = self.grid.cells_in(polygon)
+            points = self.grid.sample(polygon, int(np.clip(cells, _FEWEST_POINTS, most)))
+            places = self.grid.table(points).dropna()
+            areas[column] = cells * len(places) / len(points)
+            if not len(places):
+                continue
+            # Each point of a sum stands for its share of the district's cells.
+            scale = cells / len(points) if asked.stat == "sum" else 1.0
+            found = estimator(asked.above and asked.above / scale)(places)
+            for name, values in found.numbers.items():
+                numbers[name][:, [column]] = values * (1 if name.endswith("_above") else scale)
+            for word, marked in found.flags.items():
+                flags[word][:, [column]] = marked
+            flags["partial"][:, column] |= len(places) < _COVERED * len(points)
+        if asked.stat == "sum":
+            numbers["cells"] = np.broadcast_to(areas, shape)
+        flags["nodata"][:] = areas == 0
+        return Layers(self.times, self.districts.index, numbers, flags).table()
+
+
+def krige_districts(
+    model: "Kriger",
+    data: SensorData,
+    grid: Grid,
+    *,
+    by: str,
+    first: Any = None,
+    last: Any = None,
+    **outputs: Any,
+) -> pd.DataFrame:
+    """The mean over each district of the grid's region or, with `stat="sum"`, its cells' total.
+
+    Args:
+        by: The property of the polygons that names the districts, or "all".
+        outputs: As for `predict`: `level`, `point`, `quantiles`, `above`, `per` and `stat`.
+    """
+    rows = rows_between(data.times, first, last)
+    return DistrictJob(model, data, grid, rows, by=by, **outputs).table()
