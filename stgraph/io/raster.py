@@ -196,6 +196,8 @@ def _add_time(file: Any, contents: Contents) -> None:
         unit, name = ("s", "seconds") if (times.microsecond == 0).all() else ("us", "microseconds")
         about = {"standard_name": "time", "axis": "T", "calendar": "proleptic_gregorian"}
         about["units"] = f"{name} since 1970-01-01"
+        if zone := getattr(times.tz, "key", None):
+            about["local_time_zone"] = zone
         numbers = times.as_unit(unit).asi8
     else:
         numbers, about = times.to_numpy(np.int64), {"long_name": "step", "units": "1"}
@@ -215,14 +217,12 @@ def _add_space(file: Any, grid: Grid) -> tuple[tuple[str, str], dict[str, str]]:
     """Returns the axes' names, and the attributes that tie a variable to the system."""
     names = ("lat", "lon") if grid.geographic else ("y", "x")
     for name, axis, values in zip(names, "YX", (grid.y, grid.x), strict=True):
+        about = {"standard_name": f"projection_{name}_coordinate"}
         if grid.geographic:
             about = _LATITUDE if axis == "Y" else _LONGITUDE
         elif grid.wkt:
             metres = metres_per_unit(grid.wkt)
-            about = {"standard_name": f"projection_{name}_coordinate"}
             about["units"] = "m" if metres == 1 else f"{metres!r} m"
-        else:
-            about = {"long_name": name}
         _add_axis(file, name, values, {**about, "axis": axis})
     if not grid.wkt:
         return names, {}
