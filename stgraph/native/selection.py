@@ -67,7 +67,7 @@ def runs_cuda(tensor: Tensor) -> bool:
     return tensor.is_cuda or selection.cuda_stand_in is not None
 
 
-def use_reference(tensor: Tensor, op: str = "") -> bool:
+def use_reference(tensor: Tensor, op: str) -> bool:
     """Whether the public function of `op` should hand this input to its twin."""
     if torch.compiler.is_dynamo_compiling() and selection.reference:
         return True  # read here, so that compiled code is guarded by it

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 
 import torch
+from torch import overrides
+from torch.utils._device import DeviceContext
 
 from stgraph.errors import option
 
@@ -14,15 +16,31 @@ class OutOfGpuMemory(torch.OutOfMemoryError, MemoryError):
 
 
 @contextlib.contextmanager
+def _no_default_device() -> Iterator[None]:
+    """`torch.device("cpu")` will not do: under it, `as_tensor` takes a tensor off the GPU."""
+
+    def set_modes(modes: list) -> None:
+        for _ in overrides._get_current_function_mode_stack():
+            overrides._pop_mode()
+        for mode in modes:
+            overrides._push_mode(mode)
+
+    before = overrides._get_current_function_mode_stack()
+    set_modes([mode for mode in before if not isinstance(mode, DeviceContext)])
+    try:
+        yield
+    finally:
+        set_modes(before)
+
+
+@contextlib.contextmanager
 def device_guard() -> Iterator[None]:
     """Surrounds, or decorates, each public call of a job.
 
     Inside, a tensor is on the host unless it names a device, whatever the caller's default is.
     """
-    # A device block slows every torch call, so it is entered only where it is needed.
-    plain = torch.get_default_device().type == "cpu"
     try:
-        with contextlib.nullcontext() if plain else torch.device("cpu"):
+        with _no_default_device():
             yield
     except OutOfGpuMemory:
         raise

@@ -95,7 +95,7 @@ def test_cuda_tensors_without_a_cuda_build_warn_once(monkeypatch):
     on_gpu = types.SimpleNamespace(device=torch.device("cuda", 0))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert use_reference(on_gpu) and use_reference(on_gpu)
+        assert use_reference(on_gpu, "rwr") and use_reference(on_gpu, "aggregate")
     assert ["STGRAPH_CUDA=ON" in str(warning.message) for warning in caught] == [True]
 
 

@@ -14,6 +14,7 @@ from stgraph.cli import main
 from stgraph.native import Draw, Kernel, build_info, modules, runs_twin
 from stgraph.native.trials import TRIALS
 from stgraph.training import memory
+from stgraph.training.devices import device_guard
 from tests.ops.test_twins import results
 from tests.standin import runtime
 from tests.standin.process import on_stand_in
@@ -169,7 +170,15 @@ def test_memory_is_planned_for_whichever_runs():
     assert memory.piece_size(100, 1000, CPU) == 100, "a CPU's pieces suit its cache"
 
 
-@pytest.mark.xfail(reason="until the jobs run on core")
+@on_stand_in
+def test_a_job_sees_no_default_device_and_hands_it_back():
+    on_gpu = torch.zeros(1, device=GPU)
+    with torch.device("cuda"):
+        with device_guard(), device_guard():
+            assert torch.zeros(1).is_cpu and torch.as_tensor(on_gpu).is_cuda, "a default holds"
+        assert torch.zeros(1).is_cuda, "the caller's default is lost"
+
+
 @on_stand_in
 def test_running_out_of_gpu_memory_is_one_line(tmp_path):
     data, _ = sg.simulate_network(sensors=10, steps=150)

@@ -24,6 +24,7 @@ JOBS = {
     "ColdStart": ({"horizon": 3}, {"ids": ["S02"]}),
     "Imputer": ({}, {}),
 }
+SMALLER = {"kits-paper": {"window": 4, "batch_size": 2}}
 
 
 class Budget(NamedTuple):
@@ -41,11 +42,11 @@ BUDGETS = {
     "ColdStart": Budget(12, 6, 300, 30),
     "Imputer": Budget(12, 6, 300, 30),
 }
-pytestmark = pytest.mark.xfail(reason="until the jobs run on core")
 
 
-def make(job, **options):
-    return getattr(sg, job)(**{"steps": STEPS, "verbose": False, **JOBS[job][0], **options})
+def make(job, method="default", steps=STEPS):
+    options = JOBS[job][0] | SMALLER.get(method, {})
+    return getattr(sg, job)(method=method, steps=steps, verbose=False, **options)
 
 
 def predict(job, model):
@@ -65,10 +66,11 @@ def replayed_steps(events):
     return [gap for gap in gaps if all(event.kind in ("launch", "wait") for event in gap)]
 
 
-def check_training(events, budget):
+def check_training(events, method, budget):
     updates = [event for event in events if "_fused_adam" in event.name]
     if not updates:
-        return  # a classical method
+        assert method != "default" and "paper" not in method, "no network was trained"
+        return
     steps = replayed_steps(events)
     if not steps:
         first = events.index(updates[0])
@@ -107,7 +109,7 @@ def test_fit_predict_save_load_and_evaluate(job, method, tmp_path):
     scores = sg.evaluate(make(job, method=method, steps=1), DATA).scores
     assert np.isfinite(scores["MAE"]).all(), scores
 
-    check_training(fitting, BUDGETS[job])
+    check_training(fitting, method, BUDGETS[job])
     within(BUDGETS[job].waits_in_fit, "waits in fit", fitting, "wait")
     within(BUDGETS[job].waits_in_predict, "waits in predict", predicting, "wait")
 
