@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from stgraph.training.batch import leaves, map_tensors, pinned, to_device
+from stgraph.training.batch import Slots, leaves, to_device
 
 REHEARSALS = 3
 _MOST_GRAPHS = 8
 
 
 class _Recording(NamedTuple):
-    inputs: list[Any]
+    inputs: Slots
     graph: torch.cuda.CUDAGraph
 
 
@@ -37,8 +37,9 @@ class Replay:
         self.recordings: dict[tuple, _Recording] = {}
 
     def __call__(self, step: Callable[[Any], None], batch: Any) -> None:
-        given = leaves(batch)
-        key = tuple((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in given)
+        key = tuple(
+            (x.shape, x.dtype, x.device) if isinstance(x, Tensor) else x for x in leaves(batch)
+        )
         with torch.cuda.device(self._device):
             if key not in self.recordings:
                 self._seen[key] += 1
@@ -49,9 +50,7 @@ class Replay:
                     step(to_device(batch, self._device))
                     return
             inputs, graph = self.recordings[key]
-            for slot, value in zip(inputs, given, strict=True):
-                if isinstance(slot, Tensor):
-                    slot.copy_(pinned(value), non_blocking=True)
+            inputs.fill(batch)
             graph.replay()
 
     def close(self) -> None:
@@ -80,7 +79,7 @@ class Replay:
 
     def _record(self, key: tuple, step: Callable[[Any], None], batch: Any) -> bool:
         """Capturing runs nothing, so the step is still to be taken, whether or not this fails."""
-        inputs = map_tensors(torch.clone, to_device(batch, self._device))
+        inputs = Slots(batch, self._device)
         graph = torch.cuda.CUDAGraph()
         try:
             # The outer block restores the stream, which a failed capture does not. Other threads
@@ -89,14 +88,14 @@ class Replay:
                 torch.cuda.stream(self._stream),
                 torch.cuda.graph(graph, self._pool, self._stream, "thread_local"),
             ):
-                step(inputs)
+                step(inputs.batch)
         except RuntimeError as error:
             self._recover()
             cause = str(error.__context__ or error).partition("\n")[0]
             message = f"training goes on without CUDA graphs, and more slowly: {cause}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
             return False
-        self.recordings[key] = _Recording(leaves(inputs), graph)
+        self.recordings[key] = _Recording(inputs, graph)
         self._room -= 1
         return True
 

@@ -31,16 +31,16 @@ class Budget(NamedTuple):
     """The most that a job may take. Between two validations no step waits, in any job."""
 
     eager_steps: int  # those that rehearse a capture
-    launches_beside_a_graph: int  # in one step: a copy for each tensor of its batch, and the rates
+    launches_beside_a_graph: int  # in one step: the copy of its batch
     waits_in_fit: int  # to set up, capture and validate
     waits_in_predict: int
 
 
 BUDGETS = {
-    "Kriger": Budget(12, 6, 300, 30),
-    "Forecaster": Budget(12, 6, 300, 30),
-    "ColdStart": Budget(12, 6, 300, 30),
-    "Imputer": Budget(12, 6, 300, 30),
+    "Kriger": Budget(6, 1, 200, 30),
+    "Forecaster": Budget(6, 1, 250, 10),
+    "ColdStart": Budget(3, 1, 130, 10),
+    "Imputer": Budget(3, 1, 150, 10),
 }
 
 
@@ -83,7 +83,8 @@ def check_training(events, method, budget):
 
 
 @pytest.mark.parametrize(
-    ("job", "method"), [(job, method) for job in JOBS for method in getattr(sg, job).methods]
+    ("job", "method"),
+    [(job, method) for job in JOBS for method in ("default", *getattr(sg, job).methods)],
 )
 @on_stand_in
 def test_fit_predict_save_load_and_evaluate(job, method, tmp_path):

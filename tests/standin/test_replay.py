@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from stgraph.training.batch import Pieces
+from stgraph.graph import Graph
+from stgraph.training.batch import Pieces, Slots, leaves
 from stgraph.training.loop import train
 from stgraph.training.muon import Muon
 from stgraph.training.run import Run
@@ -64,7 +65,23 @@ def test_a_whole_step_is_one_graph_and_equals_the_eager_step(optimizer):
     at = [index for index, event in enumerate(events) if event.kind == "replay"]
     assert len(at) == 20 - 2 * 3, at
     beside = [event.name for event in events[at[-2] + 1 : at[-1]]]
-    assert beside == ["aten::copy_"] * 3, beside  # two pieces, and the rates
+    assert beside == ["aten::copy_"], beside
+
+
+@on_stand_in
+def test_slots_take_any_mix_of_tensors_from_the_host_and_the_gpu():
+    def batch(n):
+        graph = Graph.from_edges([[0, n], [n, 1]], [0.5, n], num_nodes=4)
+        flags, nothing = torch.arange(3) > n, torch.empty(0, 2)
+        wide, scalar = torch.arange(2.0).expand(3, 2).T * n, torch.tensor(n).double()
+        return flags, [graph, nothing, 7], torch.full((2,), n, device=GPU), wide, scalar
+
+    slots = Slots(batch(1), GPU)
+    with watching() as events:
+        slots.fill(later := batch(2))
+    assert not count(events, "wait"), events
+    for ours, given in zip(leaves(slots.batch), leaves(later), strict=True):
+        assert torch.equal(ours, given.to(GPU)) if torch.is_tensor(given) else ours == given, ours
 
 
 def wait_in_a_capture(error):
