@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -58,6 +59,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # again at exit, would take longer than a small job does.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII locale lacks some ids
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if arguments in ([], ["evaluate"]):
         arguments.append("--help")

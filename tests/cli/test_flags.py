@@ -1,5 +1,6 @@
 import dataclasses
 import inspect
+import os
 import subprocess
 import sys
 
@@ -27,6 +28,13 @@ def test_help_loads_no_heavy_library():
 def test_check_loads_no_torch(tmp_path):
     (tmp_path / "r.csv").write_text("time,A\n1,1\n2,5\n3,2\n")
     assert imported_by("check", tmp_path / "r.csv") == {"pandas", "numpy"}
+
+
+def test_an_id_that_the_locale_lacks_is_escaped(tmp_path):
+    (tmp_path / "r.csv").write_text("time,Zürich\n1,1\n2,5\n3,2\n", encoding="utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "stgraph", "check", tmp_path / "r.csv", "--per-sensor"]
+    assert b"Z\\xfcrich" in subprocess.check_output(command, env=ascii_only)
 
 
 def test_version_info_and_a_bare_call(stgraph):
