@@ -72,7 +72,7 @@ def write_report(
             method=scores.method_in_use(model),
             evaluation=evaluation,
             cards=scores.cards(data, evaluation),
-            facts=request.facts(),
+            facts=request.facts() if drawn else {},
             pictures=drawn,
             flags=findings.flags(request, bool(drawn)),
             totals=findings.totals(request) if drawn else None,

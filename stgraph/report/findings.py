@@ -20,7 +20,7 @@ FLAGS = {
     "nodata": "are empty, as a covariate has no value there",
 }
 _TREATMENT = {
-    "warn": "Impossible values were left out. The rest were used, so check them.",
+    "warn": "Only blatant faults were left out. The other readings were used, so check them.",
     "drop": "All of these readings were left out.",
     "keep": "All of these readings were used.",
 }
@@ -35,8 +35,8 @@ class Flag(NamedTuple):
 
 def flags(request: Request, has_result: bool) -> list[Flag]:
     """How many of the result's values have each flag."""
-    table = request.given
-    if table is None and has_result:
+    table, totals = request.given, request.asked.totals
+    if table is None and has_result and (totals or request.model.job != "krige"):
         table = request.result
     if request.raster is not None:
         counts, total = request.raster.flags, request.raster.values
@@ -44,8 +44,12 @@ def flags(request: Request, has_result: bool) -> list[Flag]:
         counts, total = table["flag"].value_counts().to_dict(), len(table)
     else:
         return []
-    pairs = ((word, count) for word, count in counts.items() if word and count)
-    return [Flag(word, count, total, FLAGS.get(word, "are flagged")) for word, count in pairs]
+
+    def meaning(word: str) -> str:
+        inherited = totals and word not in ("partial", "nodata")
+        return "include steps that " * inherited + FLAGS.get(word, "are flagged")
+
+    return [Flag(word, n, total, meaning(word)) for word, n in counts.items() if word and n]
 
 
 def totals(request: Request) -> Table | None:
@@ -61,7 +65,10 @@ def totals(request: Request) -> Table | None:
     if request.asked.level is not None:
         names |= {end: f"{end} ({request.asked.level:g}%)" for end in ("lower", "upper")}
     table = table.sort_values(key, kind="stable")[[key, *table.columns.drop(key)]]
-    return plain(table.rename(columns=names), caption)
+    table = table.assign(**{x: table[x].map("{:.2f}".format) for x in names if "above" in x})
+    if (table["flag"] == "").all():
+        table = table.drop(columns="flag")
+    return plain(table.rename(columns=names), caption, 4)
 
 
 def faults(request: Request) -> Table | None:

@@ -60,12 +60,24 @@ def _some(table: pd.DataFrame) -> str:
     return f", for {PANELS} of {count:,}" if count > PANELS else ""
 
 
+def _steps_shown(count: int) -> int:
+    return count if count <= _MOST_STEPS else STEPS_SHOWN
+
+
 def _series(request: Request) -> _Figures:
     """The result over time, for places and for totals."""
-    table, asked = request.result, request.asked
-    if table is None or (count := table["time"].nunique()) < 2:
+    asked, where = request.asked, request.where
+    if asked.totals or "at" not in where:
+        table = request.result
+        count = 0 if table is None else table["time"].nunique()
+    else:  # only the steps that are drawn are estimated
+        rows = range(len(request.data.times))[where["rows"]]
+        count = len(rows)
+        shown = slice(rows[-_steps_shown(count)], rows.stop)
+        table = request.model.predict(request.data, where["at"], rows=shown, **request.outputs)
+    if table is None or count < 2:
         return
-    steps = count if count <= _MOST_STEPS else STEPS_SHOWN
+    steps = _steps_shown(count)
     # With periods, the limit is for single steps, and says nothing of their mean.
     above = asked.above if asked.per is None else None
     figure = plot.estimates(table, above=above, name=str(request.labels["estimate"]), steps=steps)

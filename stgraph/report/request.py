@@ -109,8 +109,8 @@ class Request:
         asked, found = self.asked, {"Quantity": heading(self.labels["estimate"])}
         if "rows" in self.where:
             found["Times"] = span(self.data.times[self.where["rows"]])
-        elif self.given is not None and asked.per is None:
-            found["Times"] = span(pd.Index(self.given["time"].unique()).sort_values())
+        elif self.steps is not None:
+            found["Times"] = span(pd.Index(self.steps["time"].unique()).sort_values())
         if asked.per is not None:
             found["Per"] = _period(str(asked.per))
         if asked.by is not None:

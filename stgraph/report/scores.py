@@ -37,7 +37,7 @@ def _ranked(scores: pd.DataFrame, model: Estimator, ours: str) -> Table:
     def meaning(name: str) -> str:
         if name in model.methods:
             return model.method_class(name).summary
-        return {DEFAULT: "the blend", BLEND: "the methods, by their weights"}.get(name, "")
+        return {DEFAULT: "The blend", BLEND: "The methods, by their weights"}.get(name, "")
 
     scores = scores.sort_values(scores.columns[0], kind="stable")
     first = scores.iloc[:, 0]

@@ -29,21 +29,23 @@ class Table:
     caption: str = ""
 
 
-def number(value: Any) -> str:
-    """Three digits of a float, and any other cell as text."""
+def number(value: Any, digits: int = 3) -> str:
+    """A float to so many digits, and any other cell as text."""
     if not isinstance(value, float | np.floating):
         return stamp(value)
     if not np.isfinite(value):
         return "–"
     if 0 < abs(float(value)) < 1e-4:
         return f"{value:.1e}"
-    return f"{value:,.0f}" if abs(float(value)) >= 999.5 else f"{value:#.3g}".rstrip(".")
+    whole = abs(float(value)) >= 10**digits - 0.5
+    return f"{value:,.0f}" if whole else f"{value:#.{digits}g}".rstrip(".")
 
 
-def plain(frame: pd.DataFrame, caption: str = "") -> Table:
+def plain(frame: pd.DataFrame, caption: str = "", digits: int = 3) -> Table:
     """`frame` without its index. A long one is thinned evenly, which the caption then says."""
     if len(frame) > MOST_ROWS:
         caption = f"{caption} ({MOST_ROWS} of {len(frame):,} rows)"
         frame = frame.iloc[np.linspace(0, len(frame) - 1, MOST_ROWS).astype(int)]
-    rows = [Row(stamp(key), [*map(number, rest)]) for key, *rest in frame.itertuples(index=False)]
+    cells = frame.itertuples(index=False)
+    rows = [Row(stamp(key), [number(x, digits) for x in rest]) for key, *rest in cells]
     return Table([*map(str, frame.columns)], rows, caption)

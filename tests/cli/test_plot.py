@@ -4,6 +4,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 
 import stgraph as sg
 from tests.io.results import long_table
@@ -64,3 +65,20 @@ def test_an_arrow_points_from_source_to_target(data):
 def test_an_id_that_is_not_in_the_result_is_named(data):
     with pytest.raises(sg.InputError, match="'B'"):
         sg.plot.forecasts(data, long_table(data.times, ["A"], np.zeros((60, 1))), ids=["B"])
+
+
+def test_a_figure_shows_itself_in_a_notebook(data):
+    assert sg.plot.readings(data)._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_map_of_a_period_has_its_mean_and_the_regions_outline(data):
+    model = sg.Kriger(method="idw", verbose=False).fit(data)
+    grid = sg.Grid.around(data, "10km", region=shapely.Point(2.8, 46.35).buffer(0.3))
+    figure = sg.plot.maps(model, data, grid=grid, time="2024-06-01 12:00", per="D", level=None)
+    (axes,) = figure.axes
+    drawn = axes.images[0].get_array().ravel()
+    expected = model.predict(data, grid.places()[~drawn.mask], rows=slice(24), per="all")
+    np.testing.assert_allclose(drawn.compressed(), expected["estimate"], atol=1e-4)
+    assert drawn.mask[0] and axes.get_title("left").endswith("\n2024-06-01")
+    outline = axes.collections[0].get_paths()[0].vertices
+    np.testing.assert_allclose(np.hypot(*(outline - (2.8, 46.35)).T), 0.3)
