@@ -117,7 +117,8 @@ def krige(
         job.check_results(places.index, places)
         located = pd.concat([located, usable])
     cells = sg.Grid.around(located, grid, crs=crs, covariates=rasters, region=polygons)
-    where = {"places": places, "region": cells.region, "crs": crs} if geojson else {}
+    outlines = polygons if cells.geographic else cells.region  # as given, at the date line too
+    where = {"places": places, "region": outlines, "crs": crs} if geojson else {}
     shown: dict[str, Any] = {"grid": cells, "first": first, "last": last}
     if places is not None:
         _check_geojson(job, rows, **where)

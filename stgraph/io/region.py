@@ -85,9 +85,9 @@ class Region:
             region = replace(region, shapes=np.array(shapes, object))
         low, high = region.bounds
         apart = np.maximum(low - points.max(0), points.min(0) - high).max()
+        if wkt is None and self._in_degrees and (apart > 0 or self.wkt == WGS84):
+            raise needs_crs(f"placing {self.name} among the sensors")
         if apart > _NEAR * max(np.ptp(points, axis=0).max(), (high - low).max()):
-            if wkt is None:
-                raise needs_crs(f"placing {self.name} among the sensors")
             raise InputError(
                 f"{self.name} lies around {_pair((low + high) / 2)}, far from the sensors around "
                 f"{_pair(points.mean(0))}: are east and north swapped in one of them?",
@@ -138,6 +138,11 @@ class Region:
         return places[inside]
 
 
+def district_name(value: object) -> str:
+    """A code as text. A table of places holds the code "7" as 7.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _pair(point: np.ndarray) -> str:
     return f"({point[0]:.6g}, {point[1]:.6g})"
 
@@ -176,7 +181,8 @@ def _load(path: Path) -> Any:
 def _properties(feature: Mapping[str, Any]) -> dict[str, str]:
     """As text, so that the codes 7 and "07" stay apart, and can be sorted together."""
     cells = {"id": feature.get("id"), **(feature.get("properties") or {})}
-    return {str(k): str(v) for k, v in cells.items() if isinstance(v, str | int | float) and v == v}
+    plain = {k: v for k, v in cells.items() if isinstance(v, str | int | float) and v == v}
+    return {str(key): district_name(value) for key, value in plain.items()}
 
 
 def read_region(source: Any) -> Region:

@@ -17,7 +17,7 @@ import shapely
 from stgraph.errors import InputError, option
 from stgraph.io.atomic import PathLike, atomic_path
 from stgraph.io.crs import WGS84, lon_lat, needs_crs
-from stgraph.io.region import read_region
+from stgraph.io.region import district_name, read_region
 
 TABLE_SUFFIXES = (".csv", ".csv.gz", ".parquet")
 PLACE_SUFFIXES = (*TABLE_SUFFIXES, ".geojson")
@@ -101,7 +101,7 @@ def geometries(
             raise InputError("GeoJSON needs the places that the table's sensors stand at")
         points = lon_lat(places, crs).tolist()
         texts = [json.dumps({"type": "Point", "coordinates": point}) for point in points]
-        return pd.Series(texts, places.index.astype(str), object)
+        return pd.Series(texts, places.index.map(district_name), object)
     if region is None:
         raise InputError(
             f"the rows of {option('by', by)} are groups, which have no point for GeoJSON: "
@@ -128,7 +128,8 @@ def check_polygons(shapes: pd.Series, times: int) -> None:
 
 
 def _write_geojson(table: pd.DataFrame, path: Path, ids: pd.Series, shapes: pd.Series) -> None:
-    rows, texts = shapes.index.get_indexer(ids.astype(str)), shapes.tolist()
+    codes, names = ids.factorize()
+    rows, texts = shapes.index.get_indexer(names.map(district_name))[codes], shapes.tolist()
     if (rows < 0).any():
         raise InputError(f"{ids.iloc[np.argmin(rows)]!r} is not among the places or districts")
     check_polygons(shapes, table["time"].nunique())

@@ -24,6 +24,7 @@ from stgraph.io import read_places
 from stgraph.io.crs import east_north
 from stgraph.io.grid import Grid, sites, stretch
 from stgraph.io.raster import Label
+from stgraph.io.region import district_name
 from stgraph.jobs.kriging.raster import RasterJob, Surface, shown_rows, why_no_raster
 from stgraph.plot.series import id_column
 from stgraph.plot.style import (
@@ -152,7 +153,9 @@ def districts(
         raise bad_option("grid", "has no region, whose polygons are the districts")
     key, table = id_column(result), shown_time(result, time)
     asked = Outputs(**{"by": "all" if key == "sensor" else key, **outputs})
-    shapes = grid.region.districts(str(asked.by)).reindex(table[key].astype(str))
+    shapes = grid.region.districts(str(asked.by)).reindex(table[key].map(district_name))
+    if shapes.isna().all():
+        raise InputError(f"no {key} of the result is a district of {grid.region.name}")
     table, shapes = table[shapes.notna().to_numpy()], shapes.dropna()
     out = table["flag"] == "unsupported"
     numbers = _drawn({name: table[name].mask(out).to_numpy() for name in asked.columns})

@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import matplotlib as mpl
@@ -88,10 +89,10 @@ def _series(request: Request) -> _Figures:
 def _krige(request: Request) -> _Figures:
     data, grid, asked, at = request.data, request.grid, request.asked, request.where.get("at")
     if asked.by is not None and grid is not None and grid.region is not None:
-        table = request.result
-        if table is not None and (grid.region.column(asked.by) or asked.by.lower() == "all"):
-            caption = "Each district as a whole." if at is None else "The places of each district."
-            yield plot.districts(data, table, grid, **request.outputs), caption
+        assert request.result is not None
+        caption = "Each district as a whole." if at is None else "The places of each district."
+        with suppress(InputError):  # the places' own groups need not be the region's
+            yield plot.districts(data, request.result, grid, **request.outputs), caption
     outputs = dict(request.outputs)
     if asked.by is not None:  # a limit or a sum for a group is none for a cell
         outputs = {name: outputs.get(name) for name in ("level", "per")}

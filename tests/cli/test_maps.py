@@ -76,3 +76,14 @@ def test_places_are_grouped_by_the_polygon_that_holds_them(stgraph):
 )
 def test_mistakes_are_refused_before_the_fit(refused, more, words):
     refused(f"{KRIGE} {more}", words)
+
+
+def test_districts_with_numbers_for_names_keep_their_polygons(stgraph):
+    document = json.loads(Path("districts.geojson").read_text())
+    for number, feature in enumerate(document["features"]):
+        feature["properties"]["code"] = number
+    Path("districts.geojson").write_text(json.dumps(document))
+    Path("p.csv").write_text("id,lat,lon\na,46.2,3.15\n")
+    stgraph(f"{KRIGE} --at p.csv --region districts.geojson --by code --per all --out a.geojson")
+    (feature,) = json.loads(Path("a.geojson").read_text())["features"]
+    assert (feature["properties"]["code"], feature["geometry"]["type"]) == (3, "Polygon")
