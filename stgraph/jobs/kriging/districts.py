@@ -15,6 +15,7 @@ from stgraph.data.sensor_data import SensorData
 from stgraph.errors import bad_option, option
 from stgraph.io.grid import Grid
 from stgraph.jobs.kriging.raster import VALUES_PER_BLOCK, check_cells
+from stgraph.training.progress import Report, showing_progress
 
 if TYPE_CHECKING:
     from stgraph.jobs.kriging.estimator import Kriger
@@ -40,6 +41,10 @@ class DistrictJob:
         check_cells(model, data, grid, rows)
 
     def table(self) -> pd.DataFrame:
+        with showing_progress("districts", 0.0, visible=self.model.verbose) as report:
+            return self._layers(report).table()
+
+    def _layers(self, report: Report) -> Layers:
         asked, steps = self._asked, len(self.data.times[self.rows])
         most = min(max(VALUES_PER_BLOCK // steps, _FEWEST_POINTS), _MOST_POINTS)
 
@@ -53,6 +58,7 @@ class DistrictJob:
         flags: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(shape, bool))
         areas = np.zeros(shape[1])
         for column, polygon in enumerate(self.districts):
+            report(column / shape[1], "")
             cells = self.grid.cells_in(polygon)
             points = self.grid.sample(polygon, int(np.clip(cells, _FEWEST_POINTS, most)))
             places = self.grid.table(points).dropna()
@@ -70,7 +76,7 @@ class DistrictJob:
         if asked.stat == "sum":
             numbers["cells"] = np.broadcast_to(areas, shape)
         flags["nodata"][:] = areas == 0
-        return Layers(self.times, self.districts.index, numbers, flags).table()
+        return Layers(self.times, self.districts.index, numbers, flags)
 
 
 def krige_districts(

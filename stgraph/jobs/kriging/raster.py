@@ -17,6 +17,7 @@ from stgraph.errors import InputError, bad_option, option
 from stgraph.io.atomic import PathLike
 from stgraph.io.grid import Grid
 from stgraph.io.raster import Block, Contents, check_raster, write_raster
+from stgraph.training.progress import showing_progress
 
 if TYPE_CHECKING:
     from stgraph.jobs.kriging.estimator import Kriger
@@ -187,9 +188,11 @@ class RasterJob:
             if self.contents.partial is not None:
                 partial = int(np.isfinite(block.values[0, self.contents.partial]).sum())
                 flags["partial"] = flags.get("partial", 0) + partial
+            report(block.rows.stop / self.grid.height, "")
             return block
 
-        write_raster(path, self.grid, self.contents, map(watched, self.blocks()))
+        with showing_progress("mapping", 0.0, visible=self.model.verbose) as report:
+            write_raster(path, self.grid, self.contents, map(watched, self.blocks()))
         return Written(values, flags, preview.surface)
 
 
