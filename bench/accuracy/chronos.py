@@ -16,7 +16,7 @@ CONTEXT = 512
 
 
 def measure(pipeline: Any, name: str) -> dict[str, Any]:
-    data, (horizon, _, known) = read(name), PROTOCOLS[name]
+    data, (horizon, _, known, _) = read(name), PROTOCOLS[name]
     channels = {input_: data.channels.index(input_) for input_ in known}
     tasks, truth = [], []
     for row in PROTOCOLS[name].first_rows(len(data.times)):

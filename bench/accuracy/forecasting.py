@@ -1,18 +1,21 @@
-"""Forecasting accuracy. `python -m bench.accuracy.forecasting [RUN ...]`, or all runs by default.
+"""Forecasting accuracy. `python -m bench.accuracy.forecasting [RUN ...] [--seed N]`.
 
 METR-LA has 12 steps in and 12 out, with rows split 70/10/20. The exchange rates have 168 steps in
-and one out, with rows split 60/20/20.
+and one out, with rows split 60/20/20. The other runs are the tests of origins.py, which the rivals
+take too, and hospital's last twelve months.
 """
 
 import argparse
 from typing import Any
 
 import stgraph as sg
-from bench.accuracy.common import read, store, timed
+from bench.accuracy.common import honesty, read, store, timed
+from bench.accuracy.origins import PROTOCOLS, interval_score
 
 METR_LA = {"horizon": 12, "window": 12, "validation": 0.125}
 EXCHANGE = {"window": 168, "single_step": True, "validation": 0.25}
 PAPER = {"method": "tpgcn-paper"}
+LAST_YEAR = "-last-year"
 METR_LA_PAPER_EPOCH = 375  # steps of 64 windows
 
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -26,14 +29,15 @@ for horizon in (3, 6, 12, 24):
     RUNS[f"exchange-rate-{horizon}-paper"] = ("exchange-rate", {**options, **PAPER, "steps": 700})
 
 
-def measure(run: str) -> None:
+def measure(run: str, seed: int) -> None:
     """Store one run's scores. Its times cover the fit and the backtest of every method."""
     dataset, options = RUNS[run]
-    data = read(dataset)
+    data, run = read(dataset), f"{run}-seed-{seed}" if seed else run
     with timed() as cost:
-        evaluation = sg.evaluate(sg.Forecaster(**options), data, level=90)
+        evaluation = sg.evaluate(sg.Forecaster(**options, seed=seed), data, level=90)
     print(run, evaluation, sep="\n")
     model = evaluation.model
+    used = model.validation_.get("blend", model.validation_[model.chosen_])
     fit = {
         "chosen": model.chosen_,
         "coverage_90": evaluation.coverage,
@@ -44,21 +48,51 @@ def measure(run: str) -> None:
     }
     rows = [
         {"run": run, "dataset": dataset, "horizon": model.horizon, "method": method, **scores}
-        | {"validation_MAE": model.validation_.get(method, model.validation_[model.chosen_])}
+        | {"validation_MAE": model.validation_.get(method, used)}
         | (fit if method == model.method else {})
         for method, scores in evaluation.scores.iterrows()
     ]
     store("forecasting", rows, ["run", "method"])
+    if run == "metr-la":
+        honesty(dataset, evaluation)
     if not model.single_step:
         horizons = evaluation.details["horizons"].loc[model.method].reset_index().assign(run=run)
         store("forecasting-horizons", horizons.to_dict("records"), ["run", "horizon"])
 
 
+def measure_origins(run: str, seed: int) -> None:
+    """Store the scores of the default and of each method on a test that the rivals take too."""
+    name = run.removesuffix(LAST_YEAR)
+    data, (horizon, origins, known, calendar) = read(name), PROTOCOLS[name]
+    test = {"origins": origins} if run == name else {"test": data.times[-horizon]}
+    with timed() as cost:
+        model = sg.Forecaster(horizon=horizon, known=known + calendar, seed=seed, verbose=False)
+        evaluation = sg.evaluate(model, data, **test)
+    cells = evaluation.predictions_of(["default"], 80)
+    own = {
+        "interval_score": interval_score(*cells[["truth", "lower", "upper"]].to_numpy().T),
+        "total": cells["estimate"].sum() / cells["truth"].sum(),
+        "coverage_90": evaluation.coverage,
+        **cost,
+    }
+    rows = [
+        {"data": run, "seed": seed, "method": method, **scores[["MAE", "RMSE", "MASE", "bias"]]}
+        | (own if method == "default" else {"weight": evaluation.model.weights_.get(method, 0)})
+        for method, scores in evaluation.scores.iterrows()
+    ]
+    store("forecasting-origins", rows, ["data", "seed", "method"])
+    print(run, evaluation, evaluation.model.summary(), own, sep="\n", flush=True)
+    if run == name and not seed:
+        honesty(name, evaluation)
+
+
 if __name__ == "__main__":
+    every = [*PROTOCOLS, f"hospital{LAST_YEAR}", *RUNS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", metavar="RUN", help=", ".join(RUNS))
-    names = parser.parse_args().runs or list(RUNS)
-    if unknown := set(names) - set(RUNS):
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=", ".join(every))
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.runs) - set(every):
         parser.error(f"no run named {', '.join(sorted(unknown))}")
-    for name in names:
-        measure(name)
+    for each in arguments.runs or every:
+        (measure if each in RUNS else measure_origins)(each, arguments.seed)

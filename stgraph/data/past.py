@@ -1,6 +1,7 @@
 """Readings as a forecaster sees them: from an origin, the last row that it may read."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +9,8 @@ import pandas as pd
 
 from stgraph.data.sensor_data import SensorData
 from stgraph.data.timeline import future_times
+
+_BLOCK_CELLS, _LEAST_COLUMNS = 250_000, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,11 +20,15 @@ class Past:
     Attributes:
         values: `[T, N, C]`, NaN where missing.
         times: The T stamps, and then those of the furthest forecast.
+        known: By name, inputs `[times, N or 1]` that may be read after an origin too.
+        guessed: `[times, N or 1]`, where some known input was not given; None if nowhere.
     """
 
     values: np.ndarray
     times: pd.Index
     freq: str | int
+    known: Mapping[str, np.ndarray] = field(default_factory=dict)
+    guessed: np.ndarray | None = None
 
     @classmethod
     def of(cls, data: SensorData, horizon: int) -> "Past":
@@ -32,17 +39,31 @@ class Past:
 
     def head(self, rows: int) -> "Past":
         """What was known after the first `rows` rows."""
-        return Past(self.values[:rows], self.times[: len(self.times) - len(self) + rows], self.freq)
+        times = self.times[: len(self.times) - len(self) + rows]
+        head = replace(self, values=self.values[:rows], times=times)
+        vars(head).update(latest_row=self.latest_row[:rows], latest=self.latest[:rows])
+        return head
+
+    def only(self, columns: np.ndarray) -> "Past":
+        """Of these sensors, which ascend."""
+        if len(columns) == self.values.shape[1]:
+            return self
+        known = {name: x[:, columns] if x.shape[1] > 1 else x for name, x in self.known.items()}
+        return Past(self.values[:, columns], self.times, self.freq, known)
 
     @cached_property
     def latest_row(self) -> np.ndarray:
         """`[T, N, C]`: the row of the latest reading up to each row, or -1."""
         rows = np.arange(len(self), dtype=np.int32)[:, None, None]
+        if not np.isnan(self.values).any():
+            return np.broadcast_to(rows, self.values.shape)
         return np.maximum.accumulate(np.where(np.isnan(self.values), -1, rows))
 
     @cached_property
     def latest(self) -> np.ndarray:
         """`[T, N, C]`: the latest reading up to each row, or NaN."""
+        if not np.isnan(self.values).any():
+            return self.values
         return np.take_along_axis(self.values, self.latest_row.clip(0), 0)
 
     @cached_property
@@ -64,6 +85,12 @@ class Past:
         found = self.values[rows.clip(0, len(self) - 1), :, 0]
         found[(rows < 0) | (rows >= len(self))] = np.nan
         return found
+
+
+def column_blocks(values: np.ndarray) -> Iterator[slice]:
+    """Slices of axis 1, whose temporaries stay small."""
+    width = max(_LEAST_COLUMNS, _BLOCK_CELLS // values[:, 0].size)
+    return (slice(start, start + width) for start in range(0, values.shape[1], width))
 
 
 def evenly_spread(rows: np.ndarray, most: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Each sensor's usual reading at each point of the day, the week or the year."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,13 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import fft, ndimage, sparse
 
-from stgraph.data.past import Past
+from stgraph.data.past import Past, column_blocks
 from stgraph.data.scaling import Scaler
 from stgraph.data.timeline import calendar, seasonal_periods
 
 _FOLDS = 8  # shares no factor with a week, so every fold holds all weekdays
 _LEAST_CORRELATION = 0.3
 _ALIKE = 3.0  # the greatest ratio between scales that count as alike
+_OTHER_UNITS = 30.0  # times the usual scale; such a sensor's z-scores must not dominate
 
 
 class Cycle(NamedTuple):
@@ -52,7 +54,7 @@ def periods_of(past: Past) -> tuple[int, ...]:
     return tuple(period for period in periods if 1 < period <= len(past) / 2)
 
 
-def _cycles(times: pd.Index, freq: str | int, periods: tuple[int, ...]) -> list[Cycle]:
+def cycles_of(times: pd.Index, freq: str | int, periods: tuple[int, ...]) -> list[Cycle]:
     """From coarse to fine. Slots come from the stamps, so they hold for any later file."""
     if not periods:
         return []
@@ -77,21 +79,27 @@ def _cycles(times: pd.Index, freq: str | int, periods: tuple[int, ...]) -> list[
     return cycles
 
 
-def _effect(cycle: Cycle, residual: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """`[groups * slots, N]`: the smoothed mean of `residual` `[T, N]`, which is 0 where unknown."""
+def slot_sums(cycle: Cycle, residual: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """`[2, groups * slots, N]`: the smoothed sums of two arrays `[T, N]` at each slot."""
     rows = np.arange(len(known))
     shape = (cycle.groups * cycle.slots, len(rows))
     member = sparse.csr_array((np.ones(len(rows), np.float32), (cycle.slot[rows], rows)), shape)
     sums = np.stack([member @ residual, member @ known]).reshape(2, cycle.groups, cycle.slots, -1)
     if cycle.blur:
         sums = ndimage.gaussian_filter1d(sums, cycle.blur, axis=2, mode="wrap")
-    return (sums[0] / (sums[1] + cycle.shrink)).reshape(shape[0], -1)
+    return sums.reshape(2, shape[0], -1)
+
+
+def _effect(cycle: Cycle, residual: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """`[groups * slots, N]`: the smoothed mean of `residual` `[T, N]`, which is 0 where unknown."""
+    total, count = slot_sums(cycle, residual, known)
+    return total / (count + cycle.shrink)
 
 
 def _effects(cycles: list[Cycle], scores: np.ndarray) -> list[np.ndarray]:
     """Per cycle `[slot, N, 2]`: its effect on the mean, and on the mean absolute deviation."""
     known = (~np.isnan(scores)).astype(np.float32)
-    residual = np.nan_to_num(scores)
+    residual = np.where(known > 0, scores, 0)
     tables: list[list[np.ndarray]] = []
     for _ in range(2):
         tables.append([])
@@ -107,25 +115,35 @@ def _features(cycles: list[Cycle], effects: list[np.ndarray], rows: np.ndarray) 
     return np.concatenate([sum(parts), parts[-1][..., :1]], -1)
 
 
+def _scores_in_blocks(past: Past, scaler: Scaler) -> Iterator[tuple[slice, np.ndarray]]:
+    for block in column_blocks(past.values):
+        own = Scaler(scaler.mean[0, block, 0], scaler.scale[0, block, 0])
+        yield block, own.transform(past.values[:, block, 0])
+
+
 def moves(values: np.ndarray) -> np.ndarray:
     """Whether each series along axis 0 holds two different readings."""
     return np.fmax.reduce(values) > np.fmin.reduce(values)
 
 
-def _scaler(values: np.ndarray) -> Scaler:
+def scaler_of(values: np.ndarray) -> Scaler:
     """Per sensor and channel. A sensor that was never read, or never moved, borrows its peers'.
 
     Sensors of like size share one scale, so that a z-score means the same at each of them.
     """
-    own = Scaler.fit(values, axis=0)
-    read = ~np.isnan(values).all(0, keepdims=True)
+    parts = [Scaler.fit(values[:, block], axis=0) for block in column_blocks(values)]
+    own = Scaler(np.hstack([x.mean for x in parts]), np.hstack([x.scale for x in parts]))
+    read = ~np.isnan(np.fmax.reduce(values, keepdims=True))
 
     def peers(statistic: np.ndarray, valid: np.ndarray, otherwise: float) -> np.ndarray:
         typical = np.ma.median(np.ma.array(statistic, mask=~valid), axis=1, keepdims=True)
         return np.where(valid, statistic, np.ma.filled(typical, otherwise))
 
     scale = peers(own.scale, moves(values)[None], 1.0)
-    shared = np.median(scale, axis=1, keepdims=True).clip(scale / _ALIKE, scale * _ALIKE)
+    usual = np.median(scale, axis=1, keepdims=True)
+    shared = np.where(
+        scale > _OTHER_UNITS * usual, scale, usual.clip(scale / _ALIKE, scale * _ALIKE)
+    )
     return Scaler(peers(own.mean, read, 0.0), shared)
 
 
@@ -143,17 +161,33 @@ class Profile:
     effects: list[np.ndarray]
 
     @classmethod
-    def fit(cls, past: Past) -> "Profile":
-        scaler, periods = _scaler(past.values), periods_of(past)
-        scores = scaler.transform(past.values)[..., 0]
-        return cls(scaler, periods, _effects(_cycles(past.times, past.freq, periods), scores))
+    def fit(cls, past: Past, scaler: Scaler | None = None) -> "Profile":
+        scaler, periods = scaler or scaler_of(past.values), periods_of(past)
+        if not periods:
+            return cls(scaler, periods, [])
+        cycles = cycles_of(past.times, past.freq, periods)
+        parts = [_effects(cycles, scores) for _, scores in _scores_in_blocks(past, scaler)]
+        return cls(scaler, periods, [np.concatenate(each, 1) for each in zip(*parts, strict=True)])
 
     def at(self, past: Past, rows: np.ndarray) -> np.ndarray:
         """`[*rows.shape, N, 3]`: the features at these rows of `past.times`."""
         if not self.effects:
             return np.zeros((*rows.shape, past.values.shape[1], 3), np.float32)
-        cycles = _cycles(past.times[rows.ravel()], past.freq, self.periods)
+        cycles = cycles_of(past.times[rows.ravel()], past.freq, self.periods)
         return _features(cycles, self.effects, np.arange(rows.size).reshape(rows.shape))
+
+    def means(self, past: Past, rows: np.ndarray) -> np.ndarray:
+        """`[*rows.shape, N]`: the first of those features."""
+        found = np.zeros((rows.size, past.values.shape[1]), np.float32)
+        cycles = cycles_of(past.times[rows.ravel()], past.freq, self.periods)
+        for cycle, effect in zip(cycles, self.effects, strict=True):
+            found += effect[cycle.slot, :, 0]
+        return found.reshape(*rows.shape, -1)
+
+    def of(self, columns: np.ndarray) -> "Profile":
+        """Of these sensors alone."""
+        scaler = Scaler(self.scaler.mean[:, columns], self.scaler.scale[:, columns])
+        return Profile(scaler, self.periods, [effect[:, columns] for effect in self.effects])
 
     def held_out(self, past: Past) -> np.ndarray:
         """`at` every stamp of the data given to `fit`, each from a profile that has not seen it.
@@ -163,13 +197,13 @@ class Profile:
         features = np.zeros((len(past.times), past.values.shape[1], 3), np.float32)
         if not self.effects:
             return features
-        scores = self.scaler.transform(past.values)[..., 0]
-        cycles = _cycles(past.times, past.freq, self.periods)
+        cycles = cycles_of(past.times, past.freq, self.periods)
         fold = np.cumsum(np.diff(cycles[0].slot, prepend=0) < 0) % _FOLDS
-        for index in np.unique(fold):
-            others = np.where((fold[: len(scores)] == index)[:, None], np.nan, scores)
-            rows = np.flatnonzero(fold == index)
-            features[rows] = _features(cycles, _effects(cycles, others), rows)
+        for block, scores in _scores_in_blocks(past, self.scaler):
+            for index in np.unique(fold):
+                others = np.where((fold[: len(scores)] == index)[:, None], np.nan, scores)
+                rows = np.flatnonzero(fold == index)
+                features[rows, block] = _features(cycles, _effects(cycles, others), rows)
         return features
 
     @property

@@ -78,6 +78,16 @@ def calendar(times: pd.Index, freq: str | int) -> Calendar:
     return Calendar(seconds * slots // 86400, times.day_of_week.to_numpy(np.int64), slots, 7)
 
 
+def steps_per_year(freq: str | int) -> float:
+    """About how many steps make a year; infinite for numbered steps."""
+    if not isinstance(freq, str):
+        return math.inf
+    if step := step_length(freq):
+        return 365 * DAY / step
+    offset = to_offset(freq)
+    return 261 if freq == "B" else _STEPS_PER_YEAR.get(type(offset), 1) / offset.n
+
+
 def seasonal_periods(freq: str | int) -> tuple[int, ...]:
     """The periods, in steps, that the calendar suggests: day and week, or week and year."""
     if not isinstance(freq, str):

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stgraph.nn.decoder import StepDecoder
 from stgraph.nn.dpgc import DPGC
 from stgraph.nn.identification import Identification
 from stgraph.nn.inception import GatedInception
@@ -38,6 +39,9 @@ class TPGCNConfig:
         graph_*: The `heads` and `hidden` of `TADG`.
         edge_prior: Add a free logit to each edge; see `TPGCN.start_graph_from`.
         candidates: Learn only this many edges into each node, K. With 0 the graph is dense.
+        outputs: Numbers for each forecast. Those after the first, such as quantiles, are learned
+            as offsets from it.
+        decoder: Width of the layers that read the known inputs of each step.
         revin, identification, restart, graph: False leaves that part out.
         scores, gate, channel_attention, sample: As in `TADG`.
     """
@@ -62,6 +66,8 @@ class TPGCNConfig:
     graph_hidden: int = 32
     edge_prior: bool = False
     candidates: int = 0
+    outputs: int = 1
+    decoder: int = 48
     revin: bool = True
     identification: bool = True
     restart: bool = True
@@ -81,6 +87,7 @@ class Windows(NamedTuple):
         time_of_day, day_of_week: int64 `[B, T]`, if the model has these cycles.
         context: `[B, N, context]`, further features of each node, if the model has them.
         before: `[B, N, C]`, the last reading before the window, for gaps at its start.
+        known: `[B, horizon, N, known]`, inputs at the steps to forecast, if the model has them.
     """
 
     x: Tensor
@@ -89,6 +96,7 @@ class Windows(NamedTuple):
     day_of_week: Tensor | None = None
     context: Tensor | None = None
     before: Tensor | None = None
+    known: Tensor | None = None
 
 
 class _Guide(NamedTuple):
@@ -106,6 +114,7 @@ class TPGCN(nn.Module):
         in_channels: The forecast channel, and then any covariates.
         slots_per_day, days_per_week: The calendar; 1 where the data have no such cycle.
         context: The number of further features per node.
+        known: The number of inputs that are known at each step to forecast.
     """
 
     def __init__(
@@ -118,6 +127,7 @@ class TPGCN(nn.Module):
         slots_per_day: int = 1,
         days_per_week: int = 1,
         context: int = 0,
+        known: int = 0,
         config: TPGCNConfig | None = None,
     ) -> None:
         super().__init__()
@@ -173,7 +183,8 @@ class TPGCN(nn.Module):
         else:
             self._build_sequence_layers()
         self.hidden = Linear(c.channels if c.fold_time else c.skip, c.head)
-        self.output = Linear(c.head, horizon)
+        self.output = Linear(c.head, horizon * c.outputs)
+        self.decoder = StepDecoder(c.head, known, horizon, c.decoder, c.outputs) if known else None
         if c.correct_last:
             nn.init.zeros_(self.output.weight)
             nn.init.zeros_(self.output.bias)
@@ -229,9 +240,10 @@ class TPGCN(nn.Module):
         day_of_week: Tensor | None = None,
         context: Tensor | None = None,
         before: Tensor | None = None,
+        known: Tensor | None = None,
     ) -> Tensor:
-        """The forecast `[B, horizon, N, 1]`. `Windows` describes the arguments."""
-        return self._run(Windows(x, mask, time_of_day, day_of_week, context, before))[0]
+        """The forecast `[B, horizon, N, outputs]`. `Windows` describes the arguments."""
+        return self._run(Windows(x, mask, time_of_day, day_of_week, context, before, known))[0]
 
     def edge_probabilities(self, windows: Windows) -> Tensor:
         """`[B, N, N]`: at `[b, i, j]`, the probability that i receives from j.
@@ -310,8 +322,22 @@ class TPGCN(nn.Module):
             state, restarts = self._folded(first, guides)
         else:
             state, restarts = self._sequence(normalised, guides)
-        y = self.output(self.hidden(state).relu()).to(x.dtype).mT.unsqueeze(-1)
-        return y if self.revin is None else self.revin.restore(y, statistics), restarts
+        y = self._head(state, windows.known).to(x.dtype)
+        if self.revin is not None:
+            y = self.revin.restore(y.flatten(1, 2).unsqueeze(-1), statistics).view(y.shape)
+        return y.permute(0, 2, 3, 1), restarts
+
+    def _head(self, state: Tensor, known: Tensor | None) -> Tensor:
+        """`[B, outputs, horizon, N]`."""
+        hidden = self.hidden(state).relu()
+        y = self.output(hidden).mT.unflatten(1, (self.config.outputs, -1))
+        if self.decoder is not None:
+            if known is None:
+                raise ValueError("this TPGCN reads known inputs, so it needs known")
+            y = y + self.decoder(hidden, known).movedim(-1, 1)
+        if self.config.outputs == 1:
+            return y
+        return torch.cat([y[:, :1], y[:, :1].detach().float() + y[:, 1:]], 1)
 
     def _folded(self, state: Tensor, guides: list[_Guide]) -> tuple[Tensor, list[Tensor]]:
         state, restarts = state.unsqueeze(1), []

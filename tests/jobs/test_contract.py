@@ -145,8 +145,10 @@ def test_resuming_after_a_kill_reaches_the_same_model(job, model, tmp_path, monk
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(checkpoint.Checkpoint, "put", killed)
         job.make(checkpoint=path).fit(DATA)
-    fail_at(monkeypatch, 0, AssertionError("it began again"))
+    steps, step = [], Learner.step
+    monkeypatch.setattr(Learner, "step", lambda *given: steps.append(given[2]) or step(*given))
     resumed = job.make(checkpoint=path, resume=True).fit(DATA)
+    assert steps[0] > 0, "it began again"
     assert resumed.validation_ == model.validation_ and not path.exists()
     pd.testing.assert_frame_equal(job.predict(resumed), job.predict(model), check_exact=True)
 

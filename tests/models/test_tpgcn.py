@@ -34,7 +34,7 @@ def build(config, window=12):
 def test_forecasts_repeat_at_any_batch_size(name, window):
     model, windows = build(CONFIGS[name], window)
     together = model.eval()(*windows)
-    assert together.shape == (7, 3, 6, 1)
+    assert together.shape == (7, 3, 6, model.config.outputs)
     assert torch.equal(together, model(*windows))
     alone = model(*(part[3:4] for part in windows[:4]))
     torch.testing.assert_close(alone, together[3:4], atol=1e-4, rtol=0)
@@ -96,7 +96,7 @@ def test_a_sparse_network_makes_no_tensor_of_all_pairs():
 def test_a_new_default_network_forecasts_the_last_value():
     x = torch.randn(2, 5, 4, 1)
     forecast = TPGCN(4, 5, 3, config=DEFAULT.config)(x)
-    assert torch.equal(forecast, x[:, -1:].expand(-1, 3, -1, -1))
+    assert torch.equal(forecast, x[:, -1:].expand(-1, 3, -1, 4))
 
 
 def test_wrong_inputs_are_named():

@@ -1,8 +1,7 @@
 """The forecasting estimator."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar, cast
 
@@ -10,23 +9,26 @@ import numpy as np
 import pandas as pd
 
 from stgraph.core.estimator import Estimator, NotFitted, check_count
-from stgraph.core.method import Fold, Split
+from stgraph.core.method import Split
 from stgraph.core.model import DEFAULT
 from stgraph.core.outputs import Outputs, Sheet
 from stgraph.core.trial import Plan, Trial
-from stgraph.data.past import Past, evenly_spread
-from stgraph.data.profile import moves
+from stgraph.data.inputs import Inputs
+from stgraph.data.past import Past
+from stgraph.data.profile import moves, periods_of
 from stgraph.data.rows import row_at
-from stgraph.data.scaling import never_negative
-from stgraph.data.schema import Schema, named_inputs
+from stgraph.data.schema import Schema, input_names, named_inputs
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError, bad_option, option
 from stgraph.jobs.forecasting import recipes
+from stgraph.jobs.forecasting.fallback import with_new_sensors
+from stgraph.jobs.forecasting.inputs import SensorFacts
 from stgraph.jobs.forecasting.methods import METHODS
 from stgraph.jobs.forecasting.network import NetworkForecasts
 from stgraph.jobs.forecasting.query import Query, TrainingData
+from stgraph.jobs.forecasting.split import first_held_out, last_fold
 from stgraph.jobs.forecasting.spread import usual_steps
-from stgraph.jobs.forecasting.task import ForecastTask, closed_slots, past_of
+from stgraph.jobs.forecasting.task import ForecastTask, closed_slots, past_of, with_channels
 from stgraph.jobs.forecasting.trials import trials
 from stgraph.nn.tadg import SCORES
 from stgraph.training.devices import device_guard
@@ -34,11 +36,21 @@ from stgraph.training.loop import History
 from stgraph.training.run import Run
 
 MOST_STEPS = 2_000  # of the horizon, and of the window
-_VALIDATION_CELLS = 2_000_000
 
 
 def _usual_window(horizon: int, single_step: bool) -> int:
     return max(24, min(2 * horizon, 168))
+
+
+def _require_inputs(data: SensorData, times: pd.Index) -> None:
+    """An input with gaps is guessed and flagged. One that is absent was most likely forgotten."""
+    for name in data.inputs.columns if data.inputs else ():
+        if np.isnan(cast(Inputs, data.inputs).at(name, times, data.ids)).all():
+            raise InputError(
+                f"the model needs the known input {name.partition('=')[0]!r} from {times[0]} to "
+                f"{times[-1]}: add rows that hold it and no reading, or give {option('inputs')}",
+                "inputs",
+            )
 
 
 @dataclass(kw_only=True, eq=False)
@@ -50,14 +62,16 @@ class Forecaster(Estimator):
         window: How many past steps the network reads. None picks it from the horizon.
         single_step: Forecast step `horizon` alone, not the steps up to it.
         covariates: The inputs of which only the past is read. None takes all that are not known.
+        holidays: A country such as "DE", or a part of one such as "DE-BY", whose holidays count.
         without: Parts of the network to switch off, from `Forecaster.parts`.
-        validation: The last share of the rows, on which methods are compared and intervals set.
+        validation: The least share of the rows on which methods are compared and intervals set.
     """
 
     horizon: int
     window: int | None = None
     single_step: bool = False
     covariates: Sequence[str] | None = None
+    holidays: str | None = None
     without: Sequence[str] = ()
     validation: float = 0.125
 
@@ -69,28 +83,33 @@ class Forecaster(Estimator):
     def predict(self, data: SensorData, **outputs: Any) -> pd.DataFrame:
         """`time,sensor,estimate,...,flag` for the steps after the last reading of `data`.
 
-        `Outputs` describes the keywords. The flag "unsupported" marks a sensor with no reading in
-        the last window, and an hour or weekday that never had one in the fit.
+        `Outputs` describes the keywords. The flags are "suspect" where a recent reading was left
+        out as a fault, "missing-input", "fallback" for a sensor that the fit did not have, and
+        "unsupported" for one with no recent reading, or an hour or weekday that never had one.
         """
         asked, task = Outputs(**outputs), self._task
-        data = self._read(data).data
-        columns = pd.Index(task.ids).get_indexer(pd.Index(data.ids))
-        if (columns < 0).any():
-            raise InputError(
-                f"sensor {data.ids[int(columns.argmin())]!r} was not in the training data: fit "
-                "again, or forecast it as a new series with ColdStart (stgraph coldstart)"
-            )
+        data, suspect, _ = self._read(data)
         query = Query(task.past(data), np.array([len(data.times) - 1]), task.leads)
-        estimate, cells = self.model_.answer(query)
-
-        def own(values: np.ndarray) -> np.ndarray:
-            return values[0][:, columns]
-
-        found = self.model_.distribution(estimate.map(own), cells.map(own, estimate.mean.shape))
         times = query.past.times[query.rows[0]]
-        return self._table(
-            [Sheet(times, pd.Index(data.ids), data.freq, found, data.sensors)], asked
+        _require_inputs(data, times)
+        estimate, cells = self.model_.answer(query)
+        cells = cells.map(np.asarray, estimate.mean.shape)
+        ids = pd.Index([*task.ids, *sorted(set(data.ids).difference(task.ids))])
+        if len(ids) > len(task.ids):
+            estimate, cells = with_new_sensors(
+                task, data.select(ids[len(task.ids) :]), estimate, cells
+            )
+        columns = ids.get_indexer(pd.Index(data.ids))
+        estimate, cells = (
+            estimate.map(lambda x: x[0][:, columns]),
+            cells.each(lambda x: x[0][:, columns]),
         )
+        if suspect is not None:
+            lately = suspect[-task.window :].any((0, 2))
+            cells = replace(cells, flags={"suspect": lately, **cells.flags})
+        found = self.model_.distribution(estimate, cells)
+        sheet = Sheet(times, pd.Index(data.ids), data.freq, found, data.sensors)
+        return self._table([sheet], asked)
 
     @property
     def window_(self) -> int:
@@ -116,14 +135,19 @@ class Forecaster(Estimator):
 
     @device_guard()
     def graph(self, data: SensorData, at: Any = None) -> pd.DataFrame:
-        """`source,target,probability` of every ordered pair of sensors, most probable first.
+        """`source,target,probability` of every pair or candidate edge, most probable first.
 
         It is the graph of the window that ends at the time `at`, or at the last reading.
         """
         network = self._network_with("graph")
         matrix = network.inspect(network.model.edge_probabilities, *self._window_at(data, at))
-        target, source = np.nonzero(~np.eye(len(matrix), dtype=bool))
-        probability, ids = matrix[target, source].clip(0, 1), pd.Index(self._task.ids)
+        target, source = np.indices(matrix.shape)
+        if network.model.graph is not None and network.model.graph.candidates is not None:
+            source = network.model.graph.candidates.cpu().numpy()
+        source, target, probability = (
+            x[source != target] for x in (source, target, matrix.clip(0, 1))
+        )
+        ids = pd.Index(self._task.ids)
         edges = pd.DataFrame(
             {"source": ids[source], "target": ids[target], "probability": probability}
         )
@@ -184,10 +208,17 @@ class Forecaster(Estimator):
         return self._task.past(data), origin
 
     def _schema(self, data: SensorData, known: Sequence[str]) -> Schema:
-        past: Sequence[str] = data.channels[1:]
+        past: Sequence[str] = input_names(data)
         if self.covariates is not None:
             past = named_inputs(data, self.covariates, "covariates")
-        return Schema.of(data, data.channels[:1], past=past, horizon=self.horizon)
+        return Schema.of(
+            data,
+            data.channels[:1],
+            past=past,
+            known=known,
+            holidays=self.holidays,
+            horizon=self.horizon,
+        )
 
     def _choose_window(self, rows: int) -> int:
         if self.window is not None:
@@ -199,32 +230,28 @@ class Forecaster(Estimator):
     def _prepare(self, data: SensorData, schema: Schema, run: Run) -> tuple[ForecastTask, Split]:
         ids, leads = sorted(data.ids), self._leads
         # Empty rows at the start would use up the training share and teach nothing.
-        first = int(np.isnan(data.values[..., 0]).all(1).argmin())
-        past = past_of(data.slice(first), ids, self.horizon)
-        rows = int(past.latest_row[-1, :, 0].max()) + 1
-        held = max(round(self.validation * rows), min(2 * self.horizon, rows // 3))
-        # The last term is a large network's cost of an origin, which its edges set.
-        most = _VALIDATION_CELLS // (len(ids) * max(len(leads), 12, len(ids) // 50))
-        origins = evenly_spread(np.arange(rows - held - 1, rows - leads[0]), max(most, 8))
-        window = self._choose_window(rows - held)
+        start = int(np.isnan(data.values[..., 0]).all(1).argmin())
+        past = past_of(data.slice(start), ids, self.horizon)
+        moving = moves(past.values)
+        varies = np.append(True, moving[:, 1:].any(0))
+        facts = SensorFacts.of(data, ids, np.fmax.reduce(past.values[..., ~varies]))
+        past = with_channels(past, np.flatnonzero(varies))
+        first = first_held_out(past, self.horizon, self.validation)
         task = ForecastTask(
-            ids,
-            leads,
-            window,
-            closed_slots(data),
-            ~moves(past.values[..., 0]) & (past.latest_row[-1, :, 0] >= 0),
-            usual_steps(past.head(rows - held)),
-            np.sqrt(leads)[:, None],
-            never_negative(past.values[..., 0]),
+            ids=ids,
+            channels=np.flatnonzero(varies),
+            leads=leads,
+            window=self._choose_window(first),
+            closed=closed_slots(data),
+            constant=~moving[:, 0] & (past.latest_row[-1, :, 0] >= 0),
+            usual_step=usual_steps(past, first),
+            growth=np.sqrt(leads)[:, None],
         )
-        training = partial(TrainingData, leads=leads, window=window)
-        query, folds = Query(past, origins, leads), []
-        if not np.isnan(truth := past.at(query.rows)).all():
-            case = origins[:, None, None]
-            unit = (case - origins[0]) // max(self.horizon, held // 16)
-            early, sensor = training(past.head(rows - held)), np.arange(len(ids))
-            folds.append(Fold(early, query, truth, unit, leads[:, None], sensor, case))
-        return task, Split(training(past), folds)
+        seasons = periods_of(past) if isinstance(past.freq, str) else ()
+        whole = TrainingData(past, leads, task.window, facts, seasons)
+        # The perfect forecasts of constant sensors would narrow all the others' intervals.
+        scored = ~task.constant if moving[:, 0].any() else task.constant
+        return task, Split(whole, last_fold(whole, first, task.usual_step, scored))
 
     def _trials(  # type: ignore[override]
         self, data: SensorData, plan: Plan, *, origins: int | None = None

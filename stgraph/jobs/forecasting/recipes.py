@@ -22,11 +22,16 @@ PARTS = (
     "sampling",
 )
 
+CANDIDATES = 32  # edges into each sensor of a sparse graph
+SPARSE_FROM = 150  # sensors; with fewer the dense graph is as fast
+MOST_DENSE = 10_000  # sensors of a graph with an entry for every pair
+
+_FURTHER_RATE = 0.4  # of the peak
 _MOST_EDGES = 2**26  # in one batch: 256 MB for each [B, N, N] tensor
 _PAPER_EPOCHS = 100
 _DEFAULT_EPOCHS = 8
 _DEFAULT_NODES_PER_BATCH = 3300
-_DEFAULT_STEPS = (200, 4_000)
+_DEFAULT_STEPS = (200, 3_000)
 
 
 @dataclass(frozen=True)
@@ -35,21 +40,31 @@ class Setup:
 
     Attributes:
         sample_every: One step in this many trains on a sampled graph, the rest on the expected.
+        further: Steps on all the rows once validation is over, as a share of those before.
+        time_share: Of the time that is left, for the steps before.
     """
 
     config: TPGCNConfig
     schedule: Schedule
     batch: int
     sample_every: int = 1
+    further: float = 0.0
+    time_share: float = 0.9
 
-    def training_bytes(self, nodes: int, window: int) -> int:
+    def training_bytes(self, nodes: int, window: int, leads: int, known: int) -> int:
         """Roughly, the memory of a training step."""
         c = self.config
-        steps = 1 if c.fold_time else max(window, 1 + 6 * c.dilation_growth ** (c.layers - 1))
-        states = self.batch * nodes * (steps * c.channels * c.layers * 10 + 4 * c.head)
         # A free logit comes with its gradient, two moments, the best copy and temporaries.
-        edges = nodes**2 * (4 * self.batch + 8 * c.edge_prior) * c.graph
-        return 4 * (states + edges)
+        logits = 32 * nodes * (c.candidates or nodes) * c.edge_prior * c.graph
+        return self.batch * window_bytes(c, nodes, window, leads, known) + logits
+
+    def continued(self, steps: int) -> "Setup":
+        """For a trained network: a short, gentler schedule."""
+        rate = _FURTHER_RATE * self.schedule.learning_rate
+        schedule = dataclasses.replace(
+            self.schedule, steps=steps, learning_rate=rate, warmup=0.1, patience=None, rounds=1
+        )
+        return dataclasses.replace(self, schedule=schedule)
 
     def without(self, parts: Collection[str]) -> "Setup":
         """The same, with these of `PARTS` switched off."""
@@ -60,6 +75,15 @@ class Setup:
         if "sampling" in parts:
             changes["sample"] = "expected"
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
+
+
+def window_bytes(c: TPGCNConfig, nodes: int, window: int, leads: int, known: int) -> int:
+    """Roughly, the memory that one window takes in training."""
+    steps = 1 if c.fold_time else max(window, 1 + 6 * c.dilation_growth ** (c.layers - 1))
+    states = steps * c.channels * c.layers * 10 + 4 * c.head + 8 * window
+    forecasts = leads * (8 * c.outputs + (2 * known + 6 * c.decoder if known else 0))
+    edges = (12 * c.candidates or 4 * nodes) * c.graph
+    return 4 * nodes * (states + forecasts + edges)
 
 
 def affordable_batch(wanted: int, nodes: int) -> int:
@@ -101,12 +125,14 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Se
         graph_heads=1,
         graph_hidden=8,
         edge_prior=True,
+        candidates=CANDIDATES * (nodes >= SPARSE_FROM),
+        outputs=4,
     )
     batch = min(32, max(1, round(_DEFAULT_NODES_PER_BATCH / nodes)))
     if steps is None:
-        # Edges come to outweigh nodes, so a large network gets fewer steps of the same total cost.
+        # A large network gets fewer steps of the same total cost.
         least, most = _DEFAULT_STEPS
-        cost = max(1.0, batch * nodes / _DEFAULT_NODES_PER_BATCH * (1 + nodes / 500) / 1.5)
+        cost = max(1.0, batch * nodes / _DEFAULT_NODES_PER_BATCH)
         steps = max(least, round(min(most / cost, _DEFAULT_EPOCHS * examples / batch)))
     schedule = Schedule(
         steps=steps,
@@ -119,4 +145,4 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Se
         bfloat16=True,
         optimizer=Muon,
     )
-    return Setup(config, schedule, batch, sample_every=4)
+    return Setup(config, schedule, batch, sample_every=4, further=0.25, time_share=0.55)

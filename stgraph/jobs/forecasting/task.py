@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from stgraph.data.inputs import pick
 from stgraph.data.past import Past
 from stgraph.data.sensor_data import SensorData
 from stgraph.data.timeline import calendar
+from stgraph.jobs.forecasting.inputs import fill_input
 from stgraph.jobs.forecasting.query import Query
 from stgraph.jobs.forecasting.spread import volatility
 
@@ -31,7 +33,19 @@ def past_of(data: SensorData, ids: Sequence[str], horizon: int) -> Past:
     if tuple(ids) != data.ids:
         rows, columns = np.arange(len(data.times)), pd.Index(data.ids).get_indexer(pd.Index(ids))
         data = replace(data, values=pick(data.values, rows, columns), ids=tuple(ids))
-    return Past.of(data, horizon)
+    past = Past.of(data, horizon)
+    if data.inputs is None:
+        return past
+    given = {name: data.inputs.at(name, past.times, ids) for name in data.inputs.columns}
+    guessed = reduce(
+        np.logical_or, map(np.isnan, given.values()), np.zeros((len(past.times), 1), bool)
+    )
+    return replace(past, known={name: fill_input(x) for name, x in given.items()}, guessed=guessed)
+
+
+def with_channels(past: Past, channels: np.ndarray) -> Past:
+    every = len(channels) == past.values.shape[2]
+    return past if every else replace(past, values=past.values[..., channels])
 
 
 @record("forecasting.task")
@@ -40,6 +54,7 @@ class ForecastTask(Task[Query]):
     """Ids are sorted, so the order of a file's columns never matters.
 
     Attributes:
+        channels: Those that are read. The others never moved, and count as attributes.
         closed: See `closed_slots`.
         constant: `[sensor]`, whether it never moved in the fit.
         usual_step: `[sensor]`, its mean change from one row to the next.
@@ -48,27 +63,30 @@ class ForecastTask(Task[Query]):
     """
 
     ids: Sequence[str]
+    channels: np.ndarray
     leads: np.ndarray
     window: int
     closed: np.ndarray
     constant: np.ndarray
     usual_step: np.ndarray
     growth: np.ndarray
-    floored: bool
+    floored: bool = False
 
     def past(self, data: SensorData) -> Past:
-        return past_of(data, self.ids, int(self.leads[-1]))
+        return with_channels(past_of(data, self.ids, int(self.leads[-1])), self.channels)
 
     def cells(self, query: Query) -> Cells:
         past, origins, leads = query
         clock = calendar(past.times[query.rows.ravel()], past.freq)
         closed = self.closed[clock.day_of_week, clock.time_of_day].reshape(*query.rows.shape, 1)
         lowest, highest = (each[origins, None, None] for each in past.extremes)
+        flags = {} if past.guessed is None else {"missing-input": past.guessed[query.rows]}
+        flags["unsupported"] = (past.age(origins) >= self.window)[:, None] | closed
         return Cells(
-            spread=volatility(query, self.usual_step) * self.growth,
+            spread=volatility(past, origins, leads[-1], self.usual_step) * self.growth,
             hints={"lead": np.log(leads)[:, None]},
             groups={"sensor": np.arange(len(self.ids))},
-            flags={"unsupported": (past.age(origins) >= self.window)[:, None] | closed},
+            flags=flags,
             lowest=lowest,
             highest=highest,
         )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from stgraph.core.distribution import Calibration
@@ -12,10 +13,12 @@ from stgraph.data.profile import Profile
 from stgraph.data.scaling import Scaler
 from stgraph.data.schema import Schema
 from stgraph.io.model_file import Tree
+from stgraph.jobs.forecasting.inputs import KnownInputs
 from stgraph.jobs.forecasting.methods.autoregression import Regression
 from stgraph.jobs.forecasting.methods.naive import Average, Repeat
 from stgraph.jobs.forecasting.network import NetworkForecasts
 from stgraph.jobs.forecasting.task import ForecastTask
+from stgraph.jobs.forecasting.windows import Encoding
 from stgraph.models.tpgcn import TPGCNConfig
 
 
@@ -29,7 +32,9 @@ def _classical(state: Tree) -> dict[str, Fitted]:
         "last-value": Repeat(1, profile.target.mean),
         "seasonal": Repeat(period, profile.target.mean),
         "historical-average": Average(profile),
-        "autoregression": Regression(profile, period, state["lags"], state["weights"]),
+        "autoregression": Regression(
+            profile, period, state["lags"], state["weights"], KnownInputs({})
+        ),
     }
 
 
@@ -38,8 +43,8 @@ def _network(state: Tree, device: torch.device) -> NetworkForecasts:
         name: tuple(value) if isinstance(value, list) else value
         for name, value in state["config"].items()
     }
-    shape = state["window"], state["leads"], _profile(state["profile"]), state["cycles"]
-    network = NetworkForecasts.build(TPGCNConfig(**config), *shape, device)
+    encoding = Encoding(state["window"], state["leads"], _profile(state["profile"]))
+    network = NetworkForecasts.build(TPGCNConfig(**config), encoding, state["cycles"], device)
     network.model.load_state_dict(state["weights"])
     return network
 
@@ -58,6 +63,7 @@ def migrate(tree: Tree, device: torch.device) -> Model:
     )
     task = ForecastTask(
         ids=layout["ids"],
+        channels=np.arange(1 + len(past)),
         leads=state["leads"],
         window=state["window"],
         closed=layout["closed"],

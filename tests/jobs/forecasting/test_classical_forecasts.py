@@ -21,7 +21,7 @@ def past_of(values, freq=1, horizon=3, tz=None):
 
 def forecast(method, past, horizon=3):
     leads = np.arange(1, horizon + 1)
-    fitted = sg.Forecaster.method_class(method)().learn(TrainingData(past, leads, 4), Run())
+    fitted = sg.Forecaster.method_class(method)().learn(TrainingData(past, leads, 4, None), Run())
     return fitted.predict(Query(past, np.array([len(past) - 1]), leads)).mean[0, :, 0]
 
 

@@ -8,27 +8,10 @@ from scipy.stats import mannwhitneyu
 
 import stgraph as sg
 from stgraph.data.simulate import simulate_network
-from stgraph.jobs.forecasting import network
+from stgraph.jobs.forecasting import network, query
 from stgraph.jobs.forecasting.query import Query
 from stgraph.training import memory
-
-
-def table(values, freq=1, start="2024-01-01", tz=None, channels=("value",)):
-    values = np.asarray(values, float).reshape(len(values), -1, len(channels))
-    times = pd.RangeIndex(0, freq * len(values), freq) if isinstance(freq, int) else None
-    if times is None:
-        times = pd.date_range(start, periods=len(values), freq=freq, tz=tz)
-    return sg.SensorData(
-        values, times, [f"n{i:02}" for i in range(values.shape[1])], channels, freq
-    )
-
-
-def forecaster(**options):
-    return sg.Forecaster(**{"horizon": 3, "steps": 10, "verbose": False, **options})
-
-
-def noise(*shape):
-    return np.random.default_rng(0).normal(size=shape)
+from tests.jobs.forecasting.helpers import forecaster, noise, table
 
 
 @pytest.fixture(scope="module")
@@ -88,9 +71,19 @@ def test_a_later_file_may_lack_sensors_and_rows(data, model):
     assert set(result.sensor) == set(data.ids[1:3]) and np.isfinite(result.upper).all()
 
 
-def test_an_unseen_id_points_to_cold_start(data, model):
-    with pytest.raises(sg.InputError, match="'new' was not in the training.*ColdStart"):
-        model.predict(dataclasses.replace(data, ids=("new", *data.ids[1:])))
+@pytest.mark.parametrize("method", ["default", "last-value"])
+def test_a_new_sensor_gets_a_flagged_fallback_and_changes_no_other(method, data):
+    model = forecaster(method=method).fit(data)
+    extra = np.full((240, 3, 1), np.nan)
+    extra[:, 0], extra[-1, 1] = 500 + noise(240, 1), 7
+    ids = ("long", "short", "unread", *data.ids)
+    wider = dataclasses.replace(data, values=np.hstack([extra, data.values]), ids=ids)
+    result = model.predict(wider, level=80)
+    known = result[result.sensor.isin(data.ids)].reset_index(drop=True)
+    pd.testing.assert_frame_equal(known, model.predict(data, level=80))
+    assert list(result.flag[:3]) == ["fallback", "fallback", "unsupported"]
+    assert list(result.estimate[:2]) == pytest.approx([500, 7], abs=1)
+    assert (result.lower < result.upper).all() and 1 < result.upper[0] - result.lower[0] < 20
 
 
 def test_another_frequency_is_refused(data, model):
@@ -101,7 +94,7 @@ def test_another_frequency_is_refused(data, model):
 
 @pytest.mark.parametrize("method", sg.Forecaster.methods)
 def test_nothing_after_the_origin_is_read_at_any_batch_size(method, data, monkeypatch):
-    model = forecaster(method=method, steps=3).fit(data).model_
+    model = forecaster(method=method, steps=3).fit(data.slice(stop=194)).model_
 
     def forecast(data):
         query = Query(model.task.past(data), np.arange(194, 201), model.task.leads)
@@ -134,6 +127,7 @@ def test_the_default_gives_little_weight_to_a_network_that_lost(data):
     assert model.has_graph
 
 
+@pytest.mark.filterwarnings("ignore:some sensors look faulty")
 def test_gaps_outages_constant_and_silent_sensors():
     values = 20 + noise(120, 4)
     values[:, 1], values[:, 2], values[-40:, 3] = 7, np.nan, np.nan
@@ -177,7 +171,7 @@ def test_units_do_not_matter(data, model):
     np.testing.assert_allclose((result - 1e9) / 1e3, model.predict(data).estimate, atol=0.05)
 
 
-@pytest.mark.parametrize("method", ["tpgcn", "autoregression"])
+@pytest.mark.parametrize("method", ["tpgcn", "autoregression", "trees"])
 def test_a_leading_covariate_is_used(method):
     driver = noise(601, 4)
     data = table(np.stack([driver[:-1], driver[1:]], -1), channels=("load", "driver"))
@@ -193,13 +187,15 @@ def test_a_leading_covariate_is_used(method):
 @pytest.mark.parametrize("head_start", [True, False])
 def test_planted_edges_rank_above_the_others(head_start, monkeypatch):
     if not head_start:  # all edges start alike, so only the gradient can tell them apart
-        monkeypatch.setattr(network, "correlation_logits", lambda _: torch.full((8, 8), -1.0))
+        others = np.array([np.delete(np.arange(8), own) for own in range(8)])
+        alike = others, np.full((8, 7), -1, np.float32)
+        monkeypatch.setattr(query, "find_candidates", lambda *_, **__: alike)
     # Four sensors each repeat one of the other four, a step later.
     values, parents = noise(3000, 8), {1: 6, 2: 0, 5: 3, 7: 4}
     for child, parent in parents.items():
         values[1:, child] = values[:-1, parent] + 0.3 * values[1:, child]
     data = table(values)
-    edges = forecaster(horizon=1, window=2, steps=100).fit(data).graph(data)
+    edges = forecaster(horizon=1, window=2, steps=100, method="tpgcn").fit(data).graph(data)
     planted = [(data.ids[parent], data.ids[child]) for child, parent in parents.items()]
     true = pd.MultiIndex.from_frame(edges[["source", "target"]]).isin(planted)
     wins = mannwhitneyu(edges.probability[true], edges.probability[~true]).statistic
@@ -281,4 +277,4 @@ def test_too_many_sensors_are_refused_before_training(data, monkeypatch):
     with pytest.raises(sg.InputError, match="6 sensors with a window of 24 needs about"):
         forecaster().fit(data)
     with pytest.raises(sg.InputError, match="up to 10,000 sensors"):
-        forecaster().fit(table(np.zeros((3, 10_001))))
+        forecaster(method="tpgcn-paper", window=2).fit(table(np.zeros((40, 10_001))))

@@ -7,6 +7,8 @@ METHODS = {
     "seasonal": f"{_HERE}.naive:Seasonal",
     "historical-average": f"{_HERE}.naive:HistoricalAverage",
     "autoregression": f"{_HERE}.autoregression:Autoregression",
+    "smoothing": f"{_HERE}.smoothing:Smoothing",
+    "trees": f"{_HERE}.trees:BoostedTrees",
     "network": f"{_HERE}.tpgcn:Network",
     "tpgcn": f"{_HERE}.tpgcn:NetworkAlone",
     "tpgcn-paper": f"{_HERE}.tpgcn:Paper",

@@ -34,16 +34,14 @@ class Average:
     profile: Profile
 
     def predict(self, query: Query) -> Estimate:
-        return Estimate(
-            self.profile.target.inverse(self.profile.at(query.past, query.rows)[..., 0])
-        )
+        return Estimate(self.profile.target.inverse(self.profile.means(query.past, query.rows)))
 
 
 class LastValue(Method[TrainingData, Query]):
     summary = "the latest reading"
 
     def learn(self, data: TrainingData, run: Run) -> Repeat:
-        return Repeat(1, data.profile.target.mean)
+        return Repeat(1, data.usual)
 
 
 class Seasonal(Method[TrainingData, Query]):
@@ -55,7 +53,7 @@ class Seasonal(Method[TrainingData, Query]):
                 f"{option('method', 'seasonal')} needs readings that cover a season at least twice",
                 "method",
             )
-        return Repeat(data.period, data.profile.target.mean)
+        return Repeat(data.period, data.usual)
 
 
 class HistoricalAverage(Method[TrainingData, Query]):

@@ -1,26 +1,61 @@
 """TPGCN as a method: the default network, and the paper's."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stgraph.core.method import Method, NotApplicable, Split, Trained
-from stgraph.data.metrics import mae
+from stgraph.data.past import Past, evenly_spread
+from stgraph.data.profile import Profile
+from stgraph.data.timeline import calendar
 from stgraph.errors import InputError, option
 from stgraph.jobs.forecasting import recipes
-from stgraph.jobs.forecasting.network import NetworkForecasts, cycles_covered, window_variance
+from stgraph.jobs.forecasting.inputs import SensorFacts
+from stgraph.jobs.forecasting.network import NetworkForecasts
 from stgraph.jobs.forecasting.query import Query, TrainingData
+from stgraph.jobs.forecasting.split import fold_error
+from stgraph.jobs.forecasting.windows import Encoding
 from stgraph.models.tpgcn import TPGCN
 from stgraph.training import memory
 from stgraph.training.run import Run
 
-MOST_SENSORS = 10_000  # the graph has an entry for every pair
 _LEAST_WINDOWS = 16
+_MOST_CODES = 16  # of a category, that get a column each
+_LATEST_SHARE = 0.35  # at least, of the windows on which training ends
+
+
+def _cycles_covered(past: Past) -> tuple[int, int]:
+    """The slots of a day and the days of a week; 1 for a cycle that `past` does not cover."""
+    clock = calendar(past.times[: len(past)], past.freq)
+    cycles = (clock.time_of_day, clock.slots_per_day), (clock.day_of_week, clock.days_per_week)
+    day, week = (size if len(np.unique(seen)) == size else 1 for seen, size in cycles)
+    return day, week
+
+
+def _window_variance(data: TrainingData) -> float:
+    """The mean variance of the forecast channel's z-scores within a window."""
+    rows, sensors, _ = data.past.values.shape
+    origins = evenly_spread(np.arange(rows), max(8, min(200, 100_000 // sensors)))
+    values = data.past.at(origins[:, None] - np.arange(max(data.window, 2)))
+    scores = data.profile.target.transform(values)
+    return float(np.ma.filled(np.ma.masked_invalid(scores).var(1).mean(), 1.0))
+
+
+def _attributes(facts: SensorFacts) -> np.ndarray | None:
+    columns = [x[:, None] == np.arange(min(x.max() + 1, _MOST_CODES)) for x in facts.categories.T]
+    found = np.hstack([facts.numbers, *columns], dtype=np.float32)
+    return found if found.size else None
+
+
+def _origins(data: TrainingData) -> np.ndarray:
+    return np.arange(data.window - 1, len(data.past) - data.leads[0])
 
 
 @dataclass(frozen=True)
 class Network(Method[TrainingData, Query]):
+    method: str = ""
     steps: int | None = None
     without: Sequence[str] = ()
     single_step: bool = False
@@ -28,46 +63,71 @@ class Network(Method[TrainingData, Query]):
     summary = "TPGCN, which learns a graph between the sensors"
     baseline = False
     always_kept = True
-    prior = 1.0
+    prior = 0.3
 
-    def setup(self, data: TrainingData, examples: int) -> recipes.Setup:
-        variance = window_variance(data.past, data.window, data.profile)
-        return recipes.default(data.past.values.shape[1], examples, variance, self.steps)
+    def setup(self, data: TrainingData) -> recipes.Setup:
+        nodes, variance = data.past.values.shape[1], _window_variance(data.scaled)
+        return recipes.default(nodes, len(_origins(data)), variance, self.steps)
+
+    def encoding(self, data: TrainingData) -> Encoding:
+        profile, attributes = data.scaled.profile, _attributes(data.facts)
+        return Encoding(data.window, data.leads, profile, data.scale, data.known, attributes)
 
     def fit(self, split: Split[TrainingData, Query], run: Run) -> Trained:
         data = split.folds[0].data if split.folds else split.data
-        past, leads, window, nodes = data.past, data.leads, data.window, data.past.values.shape[1]
-        way_out = f"fit the sensors in groups, or pass {option('method', 'autoregression')}"
-        if nodes > MOST_SENSORS:
-            raise InputError(
-                f"the network takes up to {MOST_SENSORS:,} sensors, not {nodes:,}: {way_out}"
-            )
-        origins = np.arange(window - 1, len(past) - leads[0])
+        past, leads, window, origins = data.past, data.leads, data.window, _origins(data)
         if not split.folds or len(origins) < _LEAST_WINDOWS or len(past) < window + leads[-1]:
             raise NotApplicable(
                 f"{len(split.data.past)} rows are too few to train and validate the network with a "
-                f"window of {window} and a horizon of {leads[-1]}: shorten these, or use "
-                "the default"
+                f"window of {window} and a horizon of {leads[-1]}: shorten them or use the default"
             )
-        setup = self.setup(data, len(origins)).without(self.without)
+        if self.method == "default" and run.out_of_time():
+            raise NotApplicable("no time is left for the network")
+        (fold,), nodes = split.folds, past.values.shape[1]
+        setup, encoding = self.setup(data).without(self.without), self.encoding(data)
         memory.require(
-            setup.training_bytes(nodes, window),
+            setup.training_bytes(nodes, window, len(leads), encoding.known_width),
             run.device,
             f"training on {nodes:,} sensors with a window of {window:,}",
-            f"shorten {option('window')}, {way_out}",
+            f"fit them in groups, shorten {option('window')}, or pass {option('method', 'trees')}",
         )
-        network = NetworkForecasts.build(
-            setup.config, window, leads, data.profile, cycles_covered(past), run.device
-        )
-        (fold,) = split.folds
+        network = NetworkForecasts.build(setup.config, encoding, _cycles_covered(past), run.device)
+        if network.model.edge_prior is not None:
+            network.start_graph(*data.candidates(run))
+        checks = network.source(fold.query.past, fold.query.origins), fold.query.origins
 
         def validate(model: TPGCN) -> float:
-            return mae(fold.truth, replace(network, model=model).predict(fold.query).mean)
+            return fold_error(fold, replace(network, model=model).predict_from(*checks).centre)
 
-        history = network.fit(past, origins, data.held_out_profile, setup, validate, run)
+        history = network.fit(past, origins, setup, validate, run, time_share=setup.time_share)
         epochs = history.steps * setup.batch / len(origins)
         network = replace(network, history=vars(history), epochs=epochs)
-        return Trained([network.predict(fold.query)], lambda: network)
+        steps = (
+            history.best_step * setup.further * max(1.0, 4 * (1 - len(past) / len(split.data.past)))
+        )
+
+        def finish() -> NetworkForecasts:
+            if steps < 1 or run.out_of_time():
+                return network
+            return _catch_up(network, split.data, len(past), setup.continued(round(steps)), run)
+
+        return Trained([network.predict_from(*checks)], finish)
+
+
+def _catch_up(
+    network: NetworkForecasts, data: TrainingData, seen: int, setup: recipes.Setup, run: Run
+) -> NetworkForecasts:
+    """Train on for a while, now also on the rows from `seen` on, which validation held out."""
+    encoding, origins = network.encoding, _origins(data)
+    profile = Profile.fit(encoding.scale.past(data.past), encoding.profile.scaler)
+    if profile.periods == encoding.profile.periods:
+        encoding = replace(encoding, profile=profile)
+    latest = origins >= seen - data.leads[-1]
+    repeats = round(_LATEST_SHARE / (1 - _LATEST_SHARE) * (~latest).sum() / latest.sum())
+    origins = origins.repeat(np.where(latest, max(repeats, 1), 1))
+    network = replace(network, model=copy.deepcopy(network.model), encoding=encoding)
+    network.fit(data.past, origins, setup, None, run, stage="latest rows")
+    return network
 
 
 @dataclass(frozen=True)
@@ -85,5 +145,15 @@ class Paper(Network):
     def usual_window(horizon: int, single_step: bool) -> int:
         return 168 if single_step else max(12, min(horizon, 168))
 
-    def setup(self, data: TrainingData, examples: int) -> recipes.Setup:
-        return recipes.paper(data.past.values.shape[1], examples, self.single_step, self.steps)
+    def setup(self, data: TrainingData) -> recipes.Setup:
+        nodes = data.past.values.shape[1]
+        if nodes > recipes.MOST_DENSE:
+            raise InputError(
+                f"the paper's network takes up to {recipes.MOST_DENSE:,} sensors, not {nodes:,}: "
+                "fit them in groups, or use the default",
+                "method",
+            )
+        return recipes.paper(nodes, len(_origins(data)), self.single_step, self.steps)
+
+    def encoding(self, data: TrainingData) -> Encoding:
+        return Encoding(data.window, data.leads, data.profile)
