@@ -12,7 +12,7 @@ MOST_SUSPECTS = 1000  # sensors that are examined one by one
 _SUSPECT = 1.5  # times the median sensor's shortfall from a correlation of 1
 _BETTER = 2.0  # the factor by which a shift must shrink that shortfall
 _UNIQUE = 1.4  # the same, against the next best shift
-LONG_LAG = 12  # steps; a shorter lag that leaves much correlation may be travel time
+_LONG_LAG = 12  # steps; a shorter lag that leaves much correlation may be travel time
 _CHANGES = 1000  # changes are taken over this part of the record, or over one step
 
 
@@ -66,7 +66,7 @@ def _is_shifted(x: np.ndarray) -> bool:
     )
     return bool(
         after >= PREDICTABLE
-        and (before < PREDICTABLE or abs(lag) >= LONG_LAG)
+        and (before < PREDICTABLE or abs(lag) >= _LONG_LAG)
         and 1 - before > _BETTER * (1 - after)
         # A cycle that merely has its own phase matches as well one period later.
         and 1 - elsewhere > _UNIQUE * (1 - after)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stgraph.faults.clocks import LONG_LAG, best_lag, shifted
+from stgraph.faults.clocks import best_lag, shifted
 from stgraph.faults.estimate import Estimates, correlation
 from stgraph.faults.ranges import sample_rows
 from stgraph.faults.table import Fault
@@ -56,6 +56,7 @@ _STEADY = Marks(score=3, effect=2.5, removed=0.5, evidence=45)
 _LONG = Marks(score=2, effect=1.4, removed=0.5, evidence=100)
 _SHIFT_LARGE = Marks(effect=1.5, removed=0.35, follows=0.7, evidence=20)
 _SHIFT_LONG = Marks(size=0.4, removed=0.2, follows=0.45, evidence=35)
+_SHIFT_FAINT = Marks(removed=0.2, follows=0.45, evidence=60)
 _SHIFT_EXACT = Marks(score=2.5, size=0.4, removed=0.55, follows=0.9, evidence=10)
 
 
@@ -197,8 +198,9 @@ def explain(
     if best.kind == "clock":
         # A short span resembles some distant one by chance, as one rush hour does another.
         steps = fault.stop - fault.start
-        bars = [_SHIFT_LARGE, _SHIFT_LONG][: 1 + (abs(lag) >= LONG_LAG)] * int(steps > abs(lag))
-        bars += [_SHIFT_EXACT] * int(steps >= 2 * SHORTEST)
+        bars = [_SHIFT_EXACT] * int(steps >= 2 * SHORTEST) + [_SHIFT_LARGE] * int(steps > abs(lag))
+        if steps > abs(lag) > 1:  # a slight lead of one step may be travel time
+            bars += [_SHIFT_LONG, _SHIFT_FAINT]
     if not sensor.marks(best, window.score).reach(*bars):
         return None
     return fault._replace(kind="drift") if best.kind == "ramp" else fault

@@ -3,7 +3,15 @@
 import numpy as np
 
 from stgraph.faults.estimate import Estimates
-from stgraph.faults.ranges import FEWEST, MAD_TO_DEVIATION, blocks, median, quantiles, sample_rows
+from stgraph.faults.ranges import (
+    FEWEST,
+    MAD_TO_DEVIATION,
+    TAIL,
+    blocks,
+    median,
+    quantiles,
+    sample_rows,
+)
 from stgraph.faults.table import Fault
 
 _LEAST_JUMP = 2.0  # of the sensor's deviations
@@ -12,6 +20,9 @@ _OVER_USUAL = 2.0  # times the largest score of the median sensor
 _USUAL_RATIO = 5  # deviations of the log ratio to the estimate
 _ALONE = 0.75  # of its error must be gone at the steps on either side
 _SHARED_JUMP = 0.5  # of the sensor's deviations
+_RARE = 0.002  # of the readings, on either side
+_BOUNDED = 2  # times as far from the median
+_BESIDE_GAP = 0.7  # on the score of a jump that is seen from one side only
 _WITNESS_SHARE = 0.2
 
 
@@ -33,26 +44,39 @@ def spikes(found: Estimates, judged: np.ndarray) -> list[Fault]:
         steps = np.abs(residual[:, rows + 1] - residual[:, rows])
         usual = quantiles(steps, [0.95])[0, :, None]
         usual[(np.count_nonzero(steps > 0, axis=1) < FEWEST) | (usual[:, 0] == 0)] = np.nan
-        unrest = np.fmax(noise / median(noise[:, rows])[:, None], 1)
+        discord = np.fmax(noise / median(noise[:, rows])[:, None], 1)
         own = _jump(x)
         jump = np.sign(own) * _jump(residual)
         size = np.minimum(np.minimum(jump, np.abs(own)), np.sign(own) * residual)
-        score = size / (usual * np.sqrt(unrest))
+        score = size / (usual * np.sqrt(discord))
         score[size < _ALONE * np.abs(residual)] = 0  # it builds or decays, as a plume does
+        score[:, 1:-1][np.isnan(x[:, :-2] + x[:, 2:])] *= _BESIDE_GAP
         score[:, -1] = 0  # it may be the start of a new level
         peaks[block] = np.fmax.reduce(score, axis=1)
-        for column, row in np.argwhere((score >= _LEAST_SCORE) & (size >= _LEAST_JUMP)):
+        for column, row in np.argwhere((score >= _LEAST_SCORE / 2) & (size >= _LEAST_JUMP)):
             candidates.append((block.start + column, row, score[column, row], size[column, row]))
     peaks = peaks[peaks > 0]
-    limit = _OVER_USUAL * np.median(peaks) if len(peaks) >= 3 else 2 * _LEAST_SCORE
+    typical = np.median(peaks) if len(peaks) >= 3 else _LEAST_SCORE
+    limit = max(_OVER_USUAL * typical, _LEAST_SCORE)
+
+    def stands_out(column: int, row: int, score: float) -> bool:
+        if score >= 2 * limit or _is_unheard_of(found.readings[column], row, rows):
+            return True
+        return score >= limit and not _is_usual_ratio(found, column, row, rows)
+
     return [
         Fault(column, row, row + 1, "spike")
         for column, row, score, size in candidates
-        if score >= limit
-        and judged[column]
-        and (score >= 2 * limit or not _is_usual_ratio(found, column, row, rows))
+        if judged[column]
+        and stands_out(column, row, score)
         and not _seen_by_others(found, column, row, size)
     ]
+
+
+def _is_unheard_of(x: np.ndarray, row: int, rows: np.ndarray) -> bool:
+    """Whether a reading is far past a bound that the sensor keeps to, however much it jumps."""
+    common, rare = quantiles(np.sign(x[row]) * x[rows], [1 - TAIL, 1 - _RARE])
+    return bool(rare < _BOUNDED * common and abs(x[row]) > _BOUNDED * rare)
 
 
 def _is_usual_ratio(found: Estimates, column: int, row: int, rows: np.ndarray) -> bool:
@@ -71,6 +95,6 @@ def _seen_by_others(found: Estimates, column: int, row: int, size: float) -> boo
     if abs(theirs) > _SHARED_JUMP and theirs / own > _WITNESS_SHARE / 2:
         return True
     near = np.ix_(found.references[column], range(max(row - 1, 0), row + 2))
-    residual = np.abs(found.readings[near] - found.expected[near])
+    residual = np.sign(own) * (found.readings[near] - found.expected[near])
     raised = (residual > _WITNESS_SHARE * size) & (residual > 4 * found.noise[near])
     return bool(np.count_nonzero(raised.any(axis=1)) >= 2)
