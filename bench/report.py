@@ -62,7 +62,7 @@ def main() -> None:
         setting = f"{first['hardware']}, {first['threads']} threads, torch {first['torch']}"
         figure = plot(summarise(rows), f"{op}: {setting}")
         figure.savefig(DOCS / "images" / f"{path.stem}.png", dpi=110)
-    for page in (DOCS / "accuracy.md", DOCS / "performance.md"):
+    for page in (DOCS / "accuracy.md", DOCS / "faults.md", DOCS / "performance.md"):
         page.write_text(refreshed(page.read_text()))
 
 

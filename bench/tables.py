@@ -153,3 +153,17 @@ def kriging_scale() -> pd.DataFrame:
 def reading() -> pd.DataFrame:
     rows = _read("reading")[["layout", "readings", "stgraph_s", "pyarrow_s", "ratio"]]
     return rows.astype({"readings": float}).rename(columns=lambda name: name.replace("_", " "))
+
+
+@table
+def faults() -> pd.DataFrame:
+    rows = _read("accuracy-faults").sort_values("recall", ascending=False, kind="stable")
+    shares = ["recall", "spike", "stuck", "drift", "gain", "units", "clock", "right_kind"]
+    columns = {
+        "data": rows["data"],
+        **{name.replace("_", " "): rows[name].map("{:.0f}".format) for name in shares},
+        "named": rows["named_unplanted"].map("{:.1f}".format),
+        "screen s": rows["screen_cpu_s"].map("{:.3f}".format),
+        "search s": rows["cpu_s"].map("{:.1f}".format),
+    }
+    return pd.DataFrame(columns)

@@ -102,7 +102,7 @@ def test_links_resolve(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize("page", ["accuracy.md", "performance.md"])
+@pytest.mark.parametrize("page", ["accuracy.md", "faults.md", "performance.md"])
 def test_tables_are_those_of_the_stored_results(page):
     text = (ROOT / "docs" / page).read_text()
     assert "<!-- table:" in text and refreshed(text) == text

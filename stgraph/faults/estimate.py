@@ -14,6 +14,7 @@ _CANDIDATES = 1024  # sensors among which references are sought, so that the cos
 _CLIP = 4.0  # deviations
 _LEAST_NOISE = 0.1  # deviations: a fault that matters is large against this, too
 _PARTS = 8
+_SOUND = 0.35  # the share of a record that its line must fit
 _SWOLLEN = 8  # times the deviation within the median part of the record
 
 
@@ -80,13 +81,13 @@ def _robust_line(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     share = both.cumsum(-1) / np.maximum(both.sum(-1, keepdims=True), 1)
     parts = [(share > start) & (share <= start + 1 / 3) for start in np.arange(5) / 6]
     slopes, intercepts = _line(x, y, np.stack([both, *parts]) & both)
-    errors = quantiles(np.abs(y - slopes * x - intercepts), [0.55])[0]
+    errors = quantiles(np.abs(y - slopes * x - intercepts), [_SOUND])[0]
     errors[0] *= 0.8  # the whole record's line is the best one unless a part's is clearly better
     best = np.nan_to_num(errors, nan=np.inf).argmin(0), np.arange(len(x))
     slope, intercept = slopes[best], intercepts[best]
     error = np.abs(y - slope * x - intercept)
-    usual = np.maximum(median(error)[:, None], _LEAST_NOISE) + 0.1 * np.abs(slope * x)
-    again = _line(x, y, error < 4 * usual)
+    usual = np.maximum(quantiles(error, [_SOUND]).T, _LEAST_NOISE) + 0.1 * np.abs(slope * x)
+    again = _line(x, y, error < 4.5 * usual)
     return np.where(np.isnan(again[0]), (slope, intercept), again)  # type: ignore[return-value]
 
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from stgraph.faults.clocks import best_lag, shifted
 from stgraph.faults.estimate import Estimates, correlation
-from stgraph.faults.ranges import sample_rows
+from stgraph.faults.ranges import TAIL, quantiles, sample_rows
 from stgraph.faults.table import Fault
-from stgraph.faults.units import TEMPERATURES, is_conversion
+from stgraph.faults.units import TEMPERATURES, is_conversion, is_lopsided
 
 SHORTEST = 12  # readings
 _FITTED_ROWS = 3000
@@ -53,7 +53,7 @@ class Marks(NamedTuple):
 _LARGE = Marks(score=3, effect=2.5, size=1.65, removed=0.5, follows=0.5)
 _CLEAR = Marks(score=3, effect=2.5, removed=0.5, follows=0.5, evidence=18)
 _STEADY = Marks(score=3, effect=2.5, removed=0.5, evidence=45)
-_LONG = Marks(score=2, effect=1.4, removed=0.5, evidence=100)
+_LONG = Marks(score=2, effect=1.3, removed=0.5, evidence=70)
 _SHIFT_LARGE = Marks(effect=1.5, removed=0.35, follows=0.7, evidence=20)
 _SHIFT_LONG = Marks(size=0.4, removed=0.2, follows=0.45, evidence=35)
 _SHIFT_FAINT = Marks(removed=0.2, follows=0.45, evidence=60)
@@ -120,8 +120,9 @@ class _Sensor:
         return self.tried(kind, self.zero + factor * (self.expected - self.zero), factor)
 
     def conversions(self) -> Iterator[_Explanation]:
+        skewed = is_lopsided(*quantiles(self.expected, [TAIL, 0.5, 1 - TAIL]))
         for scale in TEMPERATURES:
-            if scale.low <= -self.zero * self.unit <= scale.high:
+            if scale.low <= -self.zero * self.unit <= scale.high and not (skewed and scale.slight):
                 moved = scale.gain * (self.expected - self.zero) + scale.offset / self.unit
                 found = self.tried("units", self.zero + moved, scale.gain)
                 yield found._replace(evidence=_CONVERSION_BONUS * found.evidence)

@@ -9,10 +9,13 @@ from stgraph.faults.estimate import PREDICTABLE, Estimates
 from stgraph.faults.explanations import SHORTEST
 from stgraph.faults.ranges import MAD_TO_DEVIATION, Ranges, median
 from stgraph.faults.table import Fault
+from stgraph.faults.units import is_conversion
 
 _MOSTLY_ZERO = 0.9
 _FARTHER = 3  # times as far from the references' readings
 _LEAST_GAIN = 2.0
+_TOO_LARGE = 100
+_UNLIKE = 3  # deviations of the log ratio of a sensor's size to its references'
 _SAMPLED_SENSORS = 50
 _WANDERING = 1.35  # growth of the change in the error over four times as long; a walk has 2
 
@@ -25,7 +28,7 @@ def lasting(
     `units` are the columns that are known to be so, with the kind of their fault.
     """
     unrelated = _wanders(found) or bool(counts and np.median(found.correlation) < PREDICTABLE)
-    unlike = dict.fromkeys([] if unrelated else _always_scaled(found, ranges), "gain") | units
+    unlike = ({} if unrelated else _always_scaled(found, ranges)) | units
     sound = []
     for fault in departures(found, gross=unrelated):
         readings, span = series[fault.column], np.s_[fault.start : fault.stop]
@@ -70,16 +73,24 @@ def _wanders(found: Estimates) -> bool:
     return bool(median(far / np.maximum(near, 1e-6)) > _WANDERING)
 
 
-def _always_scaled(found: Estimates, ranges: Ranges) -> list[int]:
+def _always_scaled(found: Estimates, ranges: Ranges) -> dict[int, str]:
     """The columns whose level and swing are some times their references', where others' are not."""
     ratios = []
     for size in np.abs([ranges.low, ranges.centre, ranges.high]).mean(0), ranges.width:
         own = np.log(np.where(size > 0, size, np.nan))
         ratio = own - median(own[found.references])
-        limit = np.maximum(np.log(_LEAST_GAIN), 4 * MAD_TO_DEVIATION * median(np.abs(ratio)))
+        spread = MAD_TO_DEVIATION * median(np.abs(ratio))
+        # A large multiple is no surprise where sizes differ widely anyway.
+        wider = np.minimum(_UNLIKE * spread * 2.5 * spread, np.log(_TOO_LARGE))
+        limit = np.max([np.log(_LEAST_GAIN), _UNLIKE * spread, wider])
         ratios.append(np.where(np.abs(ratio) > limit, ratio, np.nan))
-    alike = (np.abs(ratios[0] - ratios[1]) < np.log(_LEAST_GAIN)) & (ranges.low != 0)
-    return np.flatnonzero(alike & (found.correlation >= PREDICTABLE)).tolist()
+    alike = np.abs(ratios[0] - ratios[1]) < np.log(_LEAST_GAIN)
+    # A sensor that mostly rests near zero has a small swing for that reason alone.
+    alike &= (ranges.low != 0) | (ranges.centre > ranges.high / 10)
+    return {
+        column: "units" if is_conversion(np.exp(ratios[0][column])) else "gain"
+        for column in np.flatnonzero(alike & (found.correlation >= PREDICTABLE)).tolist()
+    }
 
 
 def _is_sound(series: np.ndarray, references: np.ndarray, span: Fault) -> bool:

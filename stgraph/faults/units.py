@@ -21,6 +21,11 @@ class _Scale(NamedTuple):
     low: float
     high: float
 
+    @property
+    def slight(self) -> bool:
+        """Whether a sensor could really differ from its neighbours by this much."""
+        return abs(self.offset) < 100
+
 
 TEMPERATURES = (
     _Scale("degrees Fahrenheit among Celsius", 1.8, 32, -50, 50),
@@ -91,8 +96,7 @@ def _temperatures(values: np.ndarray, ranges: Ranges, explained: list[int]) -> d
     distance = np.abs(ranges.centre - centre)
     apart = distance > np.where(long, 4, 15) * spread
     apart &= long | (len(long) >= 2 * _FEWEST_SENSORS)
-    # Concentrations, flows and speeds have one long tail, and one may be twice its neighbours.
-    lopsided = long.any() and not (centre - low) / 2.5 <= high - centre <= 1.7 * (centre - low)
+    lopsided = long.any() and is_lopsided(low, centre, high)
     counts = are_counts(ranges.centre[ranges.count > 0])
     found: dict[int, str] = {}
     for scale in TEMPERATURES:
@@ -103,9 +107,9 @@ def _temperatures(values: np.ndarray, ranges: Ranges, explained: list[int]) -> d
         fits &= miss < 4 * spread + 0.2 * (high - low)
         fits &= ~long | (np.abs(swing - np.log(scale.gain) - usual_swing) < 2 * swing_spread + 0.3)
         columns = np.flatnonzero(fits)
-        if lopsided and abs(scale.offset) < 100:
+        if lopsided and scale.slight:
             continue
-        if counts or lopsided or abs(scale.offset) < 100:
+        if counts or lopsided or scale.slight:
             columns = _in_step(values, columns[long[columns]])
         found |= dict.fromkeys(columns.tolist(), scale.words)
     if not found:
@@ -114,6 +118,11 @@ def _temperatures(values: np.ndarray, ranges: Ranges, explained: list[int]) -> d
     others = np.delete(distance, [*found, *explained])
     far = np.count_nonzero(others > 0.6 * distance[list(found)].min())
     return found if far <= 1 + len(others) // 500 else {}
+
+
+def is_lopsided(low: np.ndarray, centre: np.ndarray, high: np.ndarray) -> bool:
+    """Whether readings have one long tail, as flows and speeds do and temperatures do not."""
+    return not (centre - low) / 2.5 <= high - centre <= 1.7 * (centre - low)
 
 
 def is_conversion(factor: float) -> bool:

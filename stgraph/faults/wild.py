@@ -15,6 +15,9 @@ _WILD_IN_COVARIATE = 40  # these are often switches and shares, which rarely mov
 _WILD_IN_LAST_ROW = 100  # nothing yet shows whether the level has shifted
 _RAISED = 2  # widths of the usual range: a reading that can bear out another
 _WITNESS_SHARE = 0.02  # of a cell's distance, that such a reading must reach
+_LOPSIDED = 1.7  # times as far above the median as below
+_ALIKE = 1.6  # times the network's scale, up to which a sensor's own is no better a guide
+_LIGHT_TAIL = 3.5  # peaks up to this are ordinary in any network
 _TAIL_RANK = 5  # the peak this many places down tells how heavy the network's tail is
 _LARGE_COUNT = 100
 _COUNT_SCALE = 30
@@ -115,11 +118,14 @@ def _outliers(values: np.ndarray, ranges: Ranges, least: float) -> tuple[np.ndar
     episode, first = starts.cumsum() - 1, np.flatnonzero(starts)
     peak = np.maximum.reduceat(distance, first)
     at_peak = distance == peak[episode]
-    shoulder = np.maximum.reduceat(distance * ~at_peak, first) >= _WITNESS_SHARE * peak
+    # Where readings have a long upper tail, an ordinary episode raises some by that much.
+    lopsided = (ranges.high - ranges.centre > _LOPSIDED * (ranges.centre - ranges.low))[columns]
+    witness = distance * (~lopsided | (distance * scale[columns] > 2 * _RAISED * width[columns]))
+    shoulder = np.maximum.reduceat(witness * ~at_peak, first) >= _WITNESS_SHARE * peak
     wild = at_peak & ~shoulder[episode] & (distance >= max(least, _limit(peak)))
     if len(values) > 1:
         wild &= (rows < len(values) - 1) | (distance >= _WILD_IN_LAST_ROW)
-    wild[wild] = ~_seen_by_others(np.flatnonzero(wild), rows, columns, distance, len(values))
+    wild[wild] = ~_seen_by_others(np.flatnonzero(wild), rows, columns, witness, len(values))
     return rows[wild], columns[wild]
 
 
@@ -133,11 +139,12 @@ def _yardsticks(ranges: Ranges, pool: np.ndarray) -> tuple[np.ndarray, np.ndarra
     own = (ranges.count >= FEWEST) & (ranges.width > 0)
     shared = np.maximum(max(high - low, abs(middle)), np.abs(centre))
     width = np.where(own, ranges.width, np.fmax(ranges.width, high - low))
-    scale = np.where(
-        own,
+    each, pooled = (
         _scales(ranges.low, centre, ranges.high, counts),
-        np.fmax(_scales(low, middle, high, counts), np.fmax(shared, width)),
+        _scales(low, middle, high, counts),
     )
+    each = np.where(each < _ALIKE * pooled, np.minimum(each, pooled), each)
+    scale = np.where(own, each, np.fmax(pooled, np.fmax(shared, width)))
     return centre, width, np.where(scale > 0, scale, np.inf)
 
 
@@ -145,7 +152,7 @@ def _limit(peaks: np.ndarray) -> float:
     """The least distance that stands clear of the tail that the lower `peaks` make."""
     peaks = np.sort(peaks)
     below = np.r_[np.zeros(_TAIL_RANK), peaks][: len(peaks)]
-    clear = peaks >= _WILD * np.maximum(below / 2, 1) ** 1.5
+    clear = peaks >= _WILD * np.maximum(below / _LIGHT_TAIL, 1) ** 2
     return peaks[clear.argmax()] if clear.any() else np.inf
 
 

@@ -94,6 +94,18 @@ def test_among_unrelated_series_only_a_gross_factor_is_a_fault():
     assert sg.find_faults(network(values)).to_numpy().tolist() == [["s2", 200, 299, "units"]]
 
 
+def test_faults_show_among_skewed_readings_of_unlike_sites():
+    values = readings("dust") * np.random.default_rng(0).lognormal(0, 0.15, 30)
+    values[100:146, 1] = 18.2
+    values[300:, 2] += np.linspace(0, 60, 300)
+    values[330:, 3] *= 3
+    values[77, 4] = 300
+    values[:, 5] = np.roll(values[:, 5], 3)
+    table = sg.find_faults(network(values))
+    assert table["kind"].tolist() == ["stuck", "drift", "gain", "spike", "clock"]
+    assert table["sensor"].tolist() == ["s1", "s2", "s3", "s4", "s5"]
+
+
 def test_two_faults_of_one_sensor_are_both_named():
     table = sg.find_faults(spoilt((5, "gain", np.s_[100:300]), (5, "offset", np.s_[1000:1200])))
     assert table["kind"].tolist() == ["gain", "drift"]
