@@ -38,20 +38,32 @@ def nearest(
     points: ArrayLike, queries: ArrayLike, k: int, geographic: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Distance and index `[Q, min(k, P)]` of each query's nearest points, nearest first."""
-    tree = KDTree(embed(points, geographic))
-    ranks = np.arange(1, min(k, tree.n) + 1)
-    chord, index = tree.query(embed(queries, geographic), k=ranks)
+    return nearest_in(KDTree(embed(points, geographic)), queries, k, geographic)
+
+
+def nearest_in(
+    tree: KDTree, queries: ArrayLike, k: int, geographic: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `nearest`, in a tree of embedded points."""
+    chord, index = tree.query(embed(queries, geographic), k=np.arange(1, min(k, tree.n) + 1))
     return chord_to_distance(chord, geographic), index
 
 
 def nearest_others(points: ArrayLike, k: int, geographic: bool) -> tuple[np.ndarray, np.ndarray]:
     """Distance and index `[P, min(k, P - 1)]` of each point's nearest other points."""
     distance, index = nearest(points, points, k + 1, geographic)
+    others = _others(index, np.arange(len(index)))
+    return np.take_along_axis(distance, others, 1), np.take_along_axis(index, others, 1)
+
+
+def without_self(index: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """`[Q, k - 1]`: the neighbours `index` `[Q, k]` of the points `own`, less those themselves."""
+    return np.take_along_axis(index, _others(index, own), 1)
+
+
+def _others(index: np.ndarray, own: np.ndarray) -> np.ndarray:
     # Among points that coincide, a point need not be its own first neighbour, or be listed at all.
-    own = index == np.arange(len(index))[:, None]
-    own[~own.any(axis=1), -1] = True
-    shape = (len(index), index.shape[1] - 1)
-    return distance[~own].reshape(shape), index[~own].reshape(shape)
+    return np.argsort(index == own[:, None], axis=1, kind="stable")[:, :-1]
 
 
 def pairs_within(

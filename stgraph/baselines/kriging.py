@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stgraph.baselines.layout import SiteLayout, Sites, cells, neighbourhoods, spans
+from stgraph.baselines.layout import SiteLayout, Sites, as_slice, spans
 from stgraph.baselines.variogram import Variogram
 
 _CHUNK = 1 << 20  # numbers in a temporary array
@@ -48,20 +48,21 @@ def _coefficients(values: np.ndarray, inverse: np.ndarray) -> np.ndarray:
 def krige(values: np.ndarray, layout: SiteLayout, variogram: Variogram) -> np.ndarray:
     """Estimates `[T, P]` from readings `[T, N]`; NaN where all sensors in reach are down."""
     result = np.empty((len(values), len(layout.places)))
-    for places, around in neighbourhoods(layout):
+    for places, around in layout.neighbourhoods:
         sensors = layout.sensors[around]
-        coefficients = _coefficients(values[:, around], _inverse(sensors, variogram))
+        coefficients = _coefficients(values.take(around, 1), _inverse(sensors, variogram))
         weights, level = coefficients[:, :-1] / variogram.sill, coefficients[:, -1:]
         for span in spans(len(places), _CHUNK // len(around)):
             covariance = variogram.covariance(sensors, layout.places[places[span]])
-            result[:, places[span]] = weights @ covariance + level
+            result[:, as_slice(places[span])] = weights @ covariance + level
     return result
 
 
 def leave_one_out(values: np.ndarray, sensors: Sites, variogram: Variogram) -> np.ndarray:
     """Each reading as kriged from the others of its step; NaN where it is missing or alone."""
     result = np.empty(values.shape)
-    for members, around in cells(sensors):
+    for members in sensors.cells:
+        around = sensors.around(members)
         local, inverse = values[:, around], _inverse(sensors[around], variogram)
         missing, own = np.isnan(local), np.searchsorted(around, members)
         precision = np.tile(inverse[own, own], (len(values), 1))
@@ -71,3 +72,10 @@ def leave_one_out(values: np.ndarray, sensors: Sites, variogram: Variogram) -> n
         precision[missing[:, own] | ((~missing).sum(1, keepdims=True) < 2)] = np.nan
         result[:, members] = local[:, own] - _coefficients(local, inverse)[:, own] / precision
     return result
+
+
+def error_covariance(sensors: Sites, places: Sites, variogram: Variogram) -> np.ndarray:
+    """`[P, P]`: of readings at the places less their estimates, in units of the sill."""
+    cross = variogram.covariance(sensors, places) / variogram.sill
+    cross = np.vstack([cross, np.ones(len(places))])
+    return variogram.among(places) / variogram.sill - cross.T @ _inverse(sensors, variogram) @ cross

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial import KDTree
 
 from stgraph import space
 
@@ -29,8 +31,37 @@ class Sites:
     def __getitem__(self, index: Index) -> "Sites":
         return Sites(self.points[index], self.covariates[index], self.geographic)
 
+    @cached_property
+    def embedded(self) -> np.ndarray:
+        return space.embed(self.points, self.geographic)
+
+    @cached_property
+    def tree(self) -> KDTree:
+        return KDTree(self.embedded)
+
     def nearest(self, queries: "Sites", k: int) -> tuple[np.ndarray, np.ndarray]:
-        return space.nearest(self.points, queries.points, k, self.geographic)
+        return space.nearest_in(self.tree, queries.points, k, self.geographic)
+
+    @cached_property
+    def cells(self) -> list[np.ndarray]:
+        """The members of compact cells. A small network is one cell."""
+        found, pending = [], [np.arange(len(self))]
+        while pending:
+            members = pending.pop()
+            if len(members) <= _CELL_SENSORS or len(self) <= GLOBAL_SENSORS:
+                found.append(members)
+            else:
+                points = self.embedded[members]
+                order = members[points[:, np.ptp(points, axis=0).argmax()].argsort(kind="stable")]
+                pending += [order[: -(len(order) // 2)], order[-(len(order) // 2) :]]
+        return found
+
+    def around(self, members: np.ndarray) -> np.ndarray:
+        """The sensors on which a cell draws, ascending."""
+        if len(members) == len(self):
+            return members
+        # Each member brings its own neighbours, so that a member far from the rest is served too.
+        return np.union1d(members, self.nearest(self[members], _CELL_NEIGHBOURS)[1])
 
     def gaps(self) -> np.ndarray:
         """The distance from each distinct point to the next; [1] where there is only one."""
@@ -61,9 +92,15 @@ class SiteLayout:
         order = np.argsort(hidden, kind="stable")
         return SiteLayout(self.sensors[~hidden], self.sensors[hidden], self._among(order))
 
+    def among(self, sensors: np.ndarray) -> "SiteLayout":
+        """The sensors at these positions, with no places."""
+        return SiteLayout(self.sensors[sensors], self.places[:0], self._among(sensors))
+
     def only(self, places: slice) -> "SiteLayout":
         """The same sensors with some of the places."""
         count = len(self.sensors)
+        if len(self.places[places]) == len(self.places):
+            return self
         nodes = np.r_[:count, count + np.arange(*places.indices(len(self.places)))]
         return SiteLayout(self.sensors, self.places[places], self._among(nodes))
 
@@ -72,6 +109,28 @@ class SiteLayout:
         assert self.edges is not None
         return sparse.csr_array((self.edges + self.edges.T)[:, : len(self.sensors)])
 
+    @cached_property
+    def nearest(self) -> tuple[np.ndarray, np.ndarray]:
+        """`[P]`: the distance to each place's nearest sensor, and its position."""
+        distance, index = self.sensors.nearest(self.places, 1)
+        return distance[:, 0], index[:, 0]
+
+    @cached_property
+    def neighbourhoods(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Groups of places, with the sensors that they draw on.
+
+        A place joins the cell of its nearest sensor, so no other place has a say in its estimate.
+        """
+        cells = self.sensors.cells
+        if len(cells) == 1:
+            return [(np.arange(len(self.places)), cells[0])]
+        cell_of = np.empty(len(self.sensors), np.intp)
+        cell_of[np.concatenate(cells)] = np.arange(len(cells)).repeat([len(x) for x in cells])
+        home = cell_of[self.nearest[1]]
+        used, counts = np.unique(home, return_counts=True)
+        groups = np.split(home.argsort(), counts.cumsum())[:-1]
+        return [(x, self.sensors.around(cells[i])) for x, i in zip(groups, used, strict=True)]
+
 
 def spans(count: int, size: int) -> Iterator[slice]:
     """`range(count)` in consecutive pieces of at most `size` (at least 1)."""
@@ -79,39 +138,8 @@ def spans(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def cells(sensors: Sites) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Split the sensors into compact cells; yield each one's members and the sensors around it."""
-    everyone = np.arange(len(sensors))
-    if len(sensors) <= GLOBAL_SENSORS:
-        yield everyone, everyone
-        return
-    embedded = space.embed(sensors.points, sensors.geographic)
-    # Each member brings its own neighbours, so that a member far from the rest is served too.
-    _, around = sensors.nearest(sensors, _CELL_NEIGHBOURS)
-    pending = [everyone]
-    while pending:
-        members = pending.pop()
-        if len(members) <= _CELL_SENSORS:
-            yield members, np.union1d(members, around[members])
-        else:
-            axis = np.ptp(embedded[members], axis=0).argmax()
-            pending += np.array_split(members[embedded[members, axis].argsort(kind="stable")], 2)
-
-
-def neighbourhoods(layout: SiteLayout) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield groups of places with the sensors that they draw on.
-
-    A place joins the cell of its nearest sensor, so no other place has a say in its estimate.
-    """
-    groups = list(cells(layout.sensors))
-    if len(groups) == 1:
-        yield np.arange(len(layout.places)), groups[0][1]
-        return
-    cell_of = np.empty(len(layout.sensors), np.intp)
-    for number, (members, _) in enumerate(groups):
-        cell_of[members] = number
-    home = cell_of[layout.sensors.nearest(layout.places, 1)[1][:, 0]]
-    ends = np.bincount(home, minlength=len(groups)).cumsum()
-    for places, (_, around) in zip(np.split(home.argsort(), ends[:-1]), groups, strict=True):
-        if len(places):
-            yield places, around
+def as_slice(positions: np.ndarray) -> Index:
+    """`positions` as a slice where they count up by one, which spares a copy or a scatter."""
+    if len(positions) and (np.diff(positions) == 1).all():
+        return slice(positions[0], positions[-1] + 1)
+    return positions

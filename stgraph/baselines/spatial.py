@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from stgraph import space
-from stgraph.baselines.layout import SiteLayout, neighbourhoods, spans
+from stgraph.baselines.layout import SiteLayout, as_slice, spans
 
 _CHUNK = 1 << 20  # numbers in a temporary array
+_CACHED = 1 << 16
 _KERNEL_CUT = 0.1
 
 
@@ -26,32 +27,37 @@ def _weighted_mean(values: np.ndarray, weights: Any) -> np.ndarray:
     return total / np.where(weight > 0, weight, np.nan)
 
 
-def network_mean(values: np.ndarray) -> np.ndarray:
-    """`[T, 1]`: the mean of each step's readings."""
-    return _weighted_mean(values, np.ones((1, values.shape[1])))
-
-
-def dispersion(values: np.ndarray) -> np.ndarray:
-    """`[T, 1]`: the standard deviation of each step's readings."""
-    return np.sqrt(network_mean(np.square(values - network_mean(values))))
+def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`[T, 1]`: the mean and the standard deviation of each step's readings."""
+    mean, deviation = np.empty((2, len(values), 1))
+    for rows in spans(len(values), _CACHED // values.shape[1]):
+        missing = np.isnan(values[rows])
+        count = values.shape[1] - np.count_nonzero(missing, axis=1, keepdims=True)
+        count = np.where(count > 0, count, np.nan)
+        part = np.where(missing, 0.0, values[rows])
+        mean[rows] = part.sum(1, keepdims=True) / count
+        part -= mean[rows]
+        part[missing] = 0
+        deviation[rows] = np.sqrt(np.einsum("tn,tn->t", part, part)[:, None] / count)
+    return mean, deviation
 
 
 def _by_distance(
     values: np.ndarray, layout: SiteLayout, kernel: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
     result = np.empty((len(values), len(layout.places)))
-    for places, around in neighbourhoods(layout):
-        local, sensors = values[:, around], layout.sensors[around]
+    for places, around in layout.neighbourhoods:
+        local, sensors = values.take(around, 1), layout.sensors[around]
         for span in spans(len(places), _CHUNK // len(around)):
             points = layout.places.points[places[span]]
             distance = space.distances(points, sensors.points, sensors.geographic)
-            result[:, places[span]] = _weighted_mean(local, kernel(distance))
+            result[:, as_slice(places[span])] = _weighted_mean(local, kernel(distance))
     return result
 
 
 def inverse_distance(values: np.ndarray, layout: SiteLayout) -> np.ndarray:
     """Weights 1 / d². Sensors at the place itself share all the weight while they work."""
-    return _by_distance(values, layout, lambda distance: np.maximum(distance, 1e-30) ** -2.0)
+    return _by_distance(values, layout, lambda d: 1 / np.square(np.maximum(d, 1e-30)))
 
 
 def edge_mean(values: np.ndarray, layout: SiteLayout, width: float) -> np.ndarray:
@@ -68,8 +74,8 @@ def edge_mean(values: np.ndarray, layout: SiteLayout, width: float) -> np.ndarra
 
 def nearest_working(values: np.ndarray, layout: SiteLayout) -> tuple[np.ndarray, np.ndarray]:
     """The reading of the nearest sensor that has one, and the distance to it."""
-    distance, index = layout.sensors.nearest(layout.places, 1)
-    reading, reach = values[:, index[:, 0]], np.tile(distance.T, (len(values), 1))
+    distance, index = layout.nearest
+    reading, reach = values.take(index, 1), np.tile(distance, (len(values), 1))
     missing = np.isnan(reading)
     reach[missing] = np.inf
     row, place = np.nonzero(missing & ~np.isnan(values).all(1, keepdims=True))
@@ -84,5 +90,7 @@ def nearest_working(values: np.ndarray, layout: SiteLayout) -> tuple[np.ndarray,
             reading[row[works], place[works]] = found[works]
             reach[row[works], place[works]] = distance[slot[works], rank]
             row, place, slot = row[~works], place[~works], slot[~works]
+            if not len(row):
+                break
         tried *= 4
     return reading, reach

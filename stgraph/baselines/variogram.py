@@ -6,12 +6,14 @@ import numpy as np
 from scipy import linalg
 from scipy.spatial.distance import cdist
 
-from stgraph import space
-from stgraph.baselines.layout import Sites, cells
+from stgraph.baselines.layout import Sites
 
-_FIT_ROWS = 4096
-_FIT_CELLS = 6
+_FIT_GROUPS = 8  # of neighbours, to which a large network's variogram is fitted
+_GROUP_SENSORS = 80
 _MAX_LOG_STRETCH = 1.0
+_LEAST_STRETCH_PENALTY = 0.5
+_SENSORS_FOR_DIRECTION = 25  # with fewer, the penalty on stretching grows quickly
+_STEP = 1e-6
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Variogram:
 
     def covariance(self, a: Sites, b: Sites) -> np.ndarray:
         """`[A, B]`, without the nugget."""
-        ends = (space.embed(sites.points, sites.geographic) @ self.metric for sites in (a, b))
+        ends = (sites.embedded @ self.metric for sites in (a, b))
         result = cdist(*ends)
         np.exp(np.negative(result, out=result), out=result)
         result *= self.sill
@@ -56,50 +58,89 @@ def fit_variogram(values: np.ndarray, sensors: Sites, *, universal: bool) -> Var
     """Fit to `[T, N]` readings. `universal` adds anisotropy, and a drift in each covariate."""
     from scipy import optimize  # slow to import, and a saved model does not need it
 
-    values = values[np.linspace(0, len(values) - 1, min(len(values), _FIT_ROWS)).astype(int)]
-    groups = [around for _, around in cells(sensors)]
-    groups = groups[:: -(-len(groups) // _FIT_CELLS)]
-    samples = [sample for group in groups if (sample := _contrasts(values, sensors, group))]
-    variance = float(np.mean([np.trace(c) / len(c) for *_, c in samples])) if samples else 1.0
+    samples = [found for group in _groups(sensors) if (found := _contrasts(values, sensors, group))]
+    variance = float(np.mean([np.trace(c) / (len(c) - 1) for _, c in samples])) if samples else 1.0
     axes, extent = _frame(sensors)
     centre, spread = sensors.covariates.mean(0), sensors.covariates.var(0)
-    per_variance = np.divide(variance, spread, out=np.zeros_like(spread), where=spread > 1e-18)
+    per_variance = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-18)
 
-    def build(p: np.ndarray) -> Variogram:
-        stretch, drift = np.eye(len(axes)), np.zeros_like(centre)
+    # The parameters: logarithms of range, sill and nugget; two of stretch; those of the drifts.
+    def metric(p: np.ndarray) -> np.ndarray:
+        stretch = np.eye(len(axes))
         if universal:
             rates, turn = np.linalg.eigh([[p[3], p[4]], [p[4], -p[3]]])
             stretch[:2, :2] = (turn * np.exp(rates)) @ turn.T
-            drift = np.exp(p[5:] - 2) * per_variance
-        length, sill, nugget = np.exp(p[:3])
-        metric = axes @ stretch / (extent * length)
-        return Variogram(metric, variance * sill, variance * nugget, centre, drift)
+        return axes @ stretch / (extent * np.exp(p[0]))
 
-    def cost(p: np.ndarray) -> float:
-        model = build(p)
-        # A few sensors cannot tell a direction apart, so stretching has to earn its place.
-        total = 0.5 * float(np.square(p[3:5]).sum()) + 1e-3 * float(np.square(p[:3]).sum())
-        for sites, basis, observed in samples:
-            # numpy alone: scipy's BLAS has threads of its own, and taking turns stalls both pools.
-            expected = basis.T @ model.among(sites) @ basis / variance
-            total += 2 * np.log(np.diag(np.linalg.cholesky(expected))).sum()
-            total += np.trace(np.linalg.solve(expected, observed)) / variance
-        return total
+    def build(p: np.ndarray, unit: float) -> Variogram:
+        drift = np.exp(p[5:] - 2) * per_variance if universal else np.zeros_like(centre)
+        return Variogram(metric(p), *(unit * np.exp(p[1:3])).tolist(), centre, unit * drift)
 
     bounds = [(-7.0, 5.0), (-7.0, 6.0), (-9.0, 3.0)]
+    penalty = [1e-3] * 3
     if universal:
         bounds += [(-_MAX_LOG_STRETCH, _MAX_LOG_STRETCH)] * 2 + [(-9.0, 5.0)] * len(centre)
-    start = np.zeros(len(bounds))
-    start[2] = -1
-    if not samples:
-        return build(start)
-    options = {"ftol": 1e-8, "eps": 1e-6}
-    return build(optimize.minimize(cost, start, bounds=bounds, options=options).x)
+        # A few sensors cannot tell a direction apart, so stretching has to earn its place.
+        stretching = max((_SENSORS_FOR_DIRECTION / len(sensors)) ** 2, _LEAST_STRETCH_PENALTY)
+        penalty += [stretching] * 2 + [0.0] * len(centre)
+
+    def cost(p: np.ndarray) -> tuple[float, np.ndarray]:
+        model, total, slope = build(p, 1.0), float(np.square(p) @ penalty), 2 * p * penalty
+        by_metric = np.zeros_like(model.metric)
+        for sites, observed in samples:
+            deviance, by_own_metric, by_logs = _deviance(model, sites, observed / variance)
+            total += deviance
+            by_metric += by_own_metric
+            slope[1:3] += by_logs[:2]
+            if universal:
+                slope[5:] += by_logs[2:]
+        for i in (0, 3, 4) if universal else (0,):
+            moved = metric(p + _STEP * (np.arange(len(p)) == i))
+            slope[i] += (by_metric * (moved - model.metric)).sum() / _STEP
+        return total, slope
+
+    best = -1.0 * (np.arange(len(bounds)) == 2)
+    if samples:
+        best = optimize.minimize(cost, best, jac=True, bounds=bounds, options={"ftol": 1e-7}).x
+    return build(best, variance)
+
+
+def _deviance(
+    model: Variogram, sites: Sites, observed: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """-2 log restricted likelihood, and its gradients: by the metric, and by the logarithms of
+    the sill, the nugget and the drifts."""
+    points, covariates = sites.embedded - sites.embedded.mean(0), sites.covariates - model.centre
+    scaled = points @ model.metric
+    distance = cdist(scaled, scaled)
+    field = model.sill * np.exp(-distance)
+    expected = field + (covariates * model.drift) @ covariates.T + model.nugget * np.eye(len(sites))
+    # numpy alone: scipy's BLAS has threads of its own, and taking turns stalls both pools.
+    precision = np.linalg.inv(expected)
+    level = precision.sum(0)
+    precision -= np.outer(level, level) / level.sum()
+    determinant = 2 * np.log(np.linalg.cholesky(expected).diagonal()).sum() + np.log(level.sum())
+    by_expected = precision - precision @ observed @ precision
+    by_field = by_expected * field
+    pairs = by_field / np.where(distance > 0, distance, np.inf)
+    by_metric = 2 * points.T @ (pairs @ scaled - pairs.sum(1, keepdims=True) * scaled)
+    by_drift = model.drift * ((by_expected @ covariates) * covariates).sum(0)
+    by_logs = np.r_[by_field.sum(), model.nugget * np.trace(by_expected), by_drift]
+    return float(determinant + (precision * observed).sum()), by_metric, by_logs
+
+
+def _groups(sensors: Sites) -> list[np.ndarray]:
+    cells = sensors.cells
+    if len(cells) == 1:
+        return cells
+    picks = np.linspace(0, len(cells) - 1, _FIT_GROUPS).astype(int)
+    middles = sensors[np.array([cells[pick][0] for pick in picks])]
+    return list(sensors.nearest(middles, _GROUP_SENSORS)[1])
 
 
 def _frame(sensors: Sites) -> tuple[np.ndarray, float]:
     """Axes whose first two span the ground under the sensors, and the network's radius."""
-    embedded = space.embed(sensors.points, sensors.geographic)
+    embedded = sensors.embedded
     middle = embedded.mean(0)
     extent = float(np.sqrt(np.square(embedded - middle).sum(1).mean()))
     axes = np.linalg.svd(middle[None])[2][::-1].T if sensors.geographic else np.eye(2)
@@ -108,7 +149,7 @@ def _frame(sensors: Sites) -> tuple[np.ndarray, float]:
 
 def _contrasts(
     values: np.ndarray, sensors: Sites, group: np.ndarray
-) -> tuple[Sites, np.ndarray, np.ndarray] | None:
+) -> tuple[Sites, np.ndarray] | None:
     """The sample covariance of differences between sensors, which no common level enters."""
     counts = np.count_nonzero(~np.isnan(values[:, group]), axis=0)
     group = group[counts > np.median(counts) / 2]
@@ -125,4 +166,5 @@ def _contrasts(
     basis = linalg.helmert(len(group)).T
     # Pairs that share different rows can add up to a matrix that is no covariance.
     spectrum, vectors = np.linalg.eigh(-basis.T @ semivariance @ basis)
-    return sensors[group], basis, (vectors * np.maximum(spectrum, 0)) @ vectors.T
+    vectors = basis @ vectors
+    return sensors[group], (vectors * np.maximum(spectrum, 0)) @ vectors.T

@@ -1,26 +1,51 @@
 """KITS's layers as a correction to a classical estimate, for places that only listen."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stgraph.graph import Graph
-from stgraph.nn.linear import Linear
-from stgraph.nn.rff import RFF
-from stgraph.nn.stgc import STGC
+from stgraph.nn.linear import linear
+from stgraph.ops.aggregate import aggregate
+from stgraph.ops.cosine_align import cosine_fuse
 
 _SENT = 6  # with the reading and a 1, a message fills one 8-lane vector
+_NARROW = 16
+ALL = slice(None)
+
+
+class _Linears(nn.Module):
+    """A linear layer for each member, along the first axis. A lone member takes any shape."""
+
+    def __init__(self, members: int, inputs: int, outputs: int, *, bias: bool = True) -> None:
+        super().__init__()
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(members, outputs, inputs).uniform_(-bound, bound))
+        offsets = torch.empty(members, outputs).uniform_(-bound, bound)
+        self.bias = nn.Parameter(offsets) if bias else None
+
+    def forward(self, x: Tensor, members: slice) -> Tensor:
+        weight, bias = self.weight[members], None if self.bias is None else self.bias[members]
+        if len(weight) == 1:
+            return linear(x, weight[0], None if bias is None else bias[0])
+        flat = x.flatten(1, -2).expand(len(weight), -1, -1)
+        y = flat @ weight.mT if bias is None else torch.baddbmm(bias[:, None], flat, weight.mT)
+        return y.unflatten(1, x.shape[1:-1])
 
 
 class KITSCorrector(nn.Module):
     """Learns several edge sets, and from the neighbour means on them a correction that starts at 0.
 
-    Unobserved nodes send nothing, in STGC or in RFF, so each one's estimate is independent of
-    the others.
+    It has one STGC without temporal context, and a residual RFF. Unobserved nodes send nothing in
+    either, so each one's estimate is independent of the others.
 
     Args:
         node_features: Channels that describe a reading, such as its recent course.
         context_features: Channels that describe the start estimate of an unobserved node.
         edge_features: Channels that describe an edge.
+        members: Independent networks that run in one pass, as the first axis of every tensor.
+        distribution: Whether to give four channels: the corrected `x`, a second correction for
+            the mean, and the distances to a lower and to an upper quantile.
     """
 
     def __init__(
@@ -32,24 +57,32 @@ class KITSCorrector(nn.Module):
         width: int = 32,
         edge_sets: int = 4,
         rff: bool = True,
+        members: int = 1,
+        distribution: bool = False,
     ) -> None:
         super().__init__()
-        self.weigh = nn.Sequential(
-            nn.Linear(edge_features, 16), nn.ReLU(), nn.Linear(16, edge_sets)
+        self.members, self.distribution = members, distribution
+        self.edge_hidden = _Linears(members, edge_features, _NARROW)
+        self.edge_output = _Linears(members, _NARROW, edge_sets)
+        self.message_hidden = _Linears(members, node_features, _NARROW)
+        self.message_output = _Linears(members, _NARROW, _SENT)
+        self.mix = _Linears(members, edge_sets * (_SENT + 2), width)
+        self.own = _Linears(members, _SENT + context_features, width, bias=False)
+        self.fuse = _Linears(members, 2 * width, width) if rff else None
+        self.hidden = _Linears(members, width, width)
+        # For each correction a shift, and a gain on each edge set; then the two quantiles.
+        self.output = _Linears(
+            members, width, (1 + edge_sets) * (1 + distribution) + 2 * distribution
         )
-        self.message = nn.Sequential(Linear(node_features, 16), nn.ReLU(), Linear(16, _SENT))
-        self.stgc = STGC(_SENT + 2, width, reach=0, direction="in", edge_sets=edge_sets)
-        self.own = Linear(_SENT + context_features, width, bias=False)
-        self.fusion = RFF(width) if rff else None
-        self.hidden = Linear(width, width)
-        self.output = Linear(width, 1 + edge_sets)
-        nn.init.zeros_(self.output.weight)
-        nn.init.zeros_(self.output.bias)
+        for weight in self.output.parameters():
+            nn.init.zeros_(weight)
 
-    def edge_sets(self, graph: Graph, features: Tensor) -> list[Graph]:
-        """`graph` with its weights rescaled by learned functions of the `features` `[E, F]`."""
-        factors = (2 * self.weigh(features)).clamp(-12, 12).exp()
-        return [graph.with_weight(weight) for weight in (factors.T * graph.weight).contiguous()]
+    def edge_sets(self, graph: Graph, features: Tensor, members: slice = ALL) -> list[Graph]:
+        """`graph`, with its weights rescaled by learned functions of `features` `[M or 1, E, F]`."""
+        hidden = self.edge_hidden(features, members).relu_()
+        factors = (2 * self.edge_output(hidden, members)).clamp(-12, 12).exp()
+        weights = (factors.movedim(-1, 0) * graph.weight).contiguous()
+        return [graph.with_weight(x.flatten() if len(x) == 1 else x[..., None, :]) for x in weights]
 
     def forward(
         self,
@@ -59,29 +92,38 @@ class KITSCorrector(nn.Module):
         features: Tensor,
         context: Tensor,
         candidates: Tensor | None = None,
+        members: slice = ALL,
     ) -> Tensor:
         """The corrected `x`, which is meaningful where `mask` is false.
 
         Args:
-            x: `[B, T, N, 1]`: the reading where `mask` is true, the start estimate elsewhere.
+            x: `[M or 1, T, N, 1]`: the reading where `mask` is true, the start estimate elsewhere.
             graphs: From `edge_sets`.
-            features: `[B, T, N, F]`, finite, read where `mask` is true.
-            context: `[B, T, N, G]`, finite, read where `mask` is false.
+            features: `[M or 1, T, S, F]`, finite, of the first S nodes. No other is observed.
+            context: `[M or 1, T, N, G]`, finite, read where `mask` is false.
             candidates: `[N]`, the sensors that RFF may pick; all by default.
         """
-        observed = mask[..., 0]
-        message = self.message(features)
-        sent = torch.cat([x, torch.ones_like(x), message], -1)
-        means = self.stgc.gather(sent, graphs, observed).unflatten(-1, (len(graphs), -1))
-        reading, reached, rest = means.split([1, 1, _SENT], -1)
+        message = self.message_output(self.message_hidden(features, members).relu_(), members)
+        x, mask, context = (each.expand(len(message), -1, -1, -1) for each in (x, mask, context))
+        senders, observed = message.shape[2], mask[..., 0]
+        others = (0, 0, 0, x.shape[2] - senders)
+        readings = x[:, :, :senders]
+        sent = F.pad(torch.cat([readings, torch.ones_like(readings), message], -1), others)
+        means = torch.cat([aggregate(sent, graph, mask=observed) for graph in graphs], -1)
         # Differences, not levels: they carry over to readings outside the range of training.
-        pull = reading - reached * x.unsqueeze(-1)
-        gathered = torch.cat([pull, reached, rest], -1).flatten(-2)
-        own = torch.cat([message * mask, context * ~mask], -1)
-        z = (self.stgc.mix(gathered) + self.own(own)).relu_()
-        if self.fusion is not None:
-            z = z + self.fusion(
-                z, observed, observed if candidates is None else observed & candidates
-            )
-        shift, gains = self.output(self.hidden(z).relu_()).split([1, len(graphs)], -1)
-        return x + shift + (gains * pull[..., 0]).sum(-1, keepdim=True)
+        pull = means[..., :: _SENT + 2]
+        pull -= means[..., 1 :: _SENT + 2].detach().clone() * x
+        own = torch.cat([F.pad(message * mask[:, :, :senders], others), context * ~mask], -1)
+        z = self.mix(means, members).add_(self.own(own, members)).relu_()
+        if self.fuse is not None:
+            picks = observed if candidates is None else observed & candidates
+            match = cosine_fuse(z, observed, candidates=picks)
+            z = z + self.fuse(torch.cat([z, match], -1), members).relu_()
+        output = self.output(self.hidden(z, members).relu_(), members)
+        count = 1 + self.distribution
+        heads = output[..., : count * (1 + len(graphs))].unflatten(-1, (count, -1))
+        corrections = heads[..., 0] + (heads[..., 1:] * pull[..., None, :]).sum(-1)
+        parts = [x + corrections[..., :1], corrections[..., 1:]]
+        if self.distribution:
+            parts.append(F.softplus(output[..., -2:].contiguous()))
+        return torch.cat(parts, -1)

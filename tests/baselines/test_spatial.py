@@ -54,6 +54,7 @@ def test_local_kriging_is_close_to_global_and_ignores_other_places(monkeypatch):
     others = leave_one_out(values, layout.sensors, VARIOGRAM)
     np.testing.assert_allclose(alone, local[:, 3:4])
     monkeypatch.setattr(layouts, "GLOBAL_SENSORS", 400)
+    layout = SiteLayout(layout.sensors[:], layout.places)
     np.testing.assert_allclose(local, krige(values, layout, VARIOGRAM), atol=0.02)
     best = mae(values, leave_one_out(values, layout.sensors, VARIOGRAM))
     assert mae(values, others) == pytest.approx(best, rel=0.003)

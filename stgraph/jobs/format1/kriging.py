@@ -1,5 +1,6 @@
 """A Kriger of format 1 as today's records."""
 
+import numpy as np
 import torch
 
 from stgraph.baselines.variogram import Variogram
@@ -12,19 +13,45 @@ from stgraph.io.model_file import Tree
 from stgraph.jobs.kriging.methods import means
 from stgraph.jobs.kriging.methods.kriging import Kriging
 from stgraph.jobs.kriging.methods.network.features import EdgeUnits
-from stgraph.jobs.kriging.methods.network.fitted import Correction, build_members
+from stgraph.jobs.kriging.methods.network.fitted import Correction, build_corrector
 from stgraph.jobs.kriging.methods.paper import PaperNetwork, build_kits
+from stgraph.jobs.kriging.sites import Covariates
 from stgraph.jobs.kriging.task import KrigingTask
 from stgraph.jobs.records import Scaler
 
+# The layers of one corrector, as format 1 names them.
+_LAYERS = {
+    "weigh.0.": "edge_hidden.",
+    "weigh.2.": "edge_output.",
+    "message.0.": "message_hidden.",
+    "message.2.": "message_output.",
+    "stgc.taps.": "mix.",
+    "stgc.bias": "mix.bias",
+    "fusion.fuse.": "fuse.",
+}
+
+
+def _renamed(name: str) -> str:
+    for old, new in _LAYERS.items():
+        name = name.replace(old, new)
+    return name
+
 
 def _correction(state: Tree, start: Kriging, device: torch.device) -> Correction:
-    units = EdgeUnits(**state["units"])
-    members = build_members(len(state["members"]), units.count)
-    for member, weights in zip(members, state["members"], strict=True):
-        member.load_state_dict(weights)
-    rebuilt = {"units": units, "offsets": dict(state["offsets"])}
-    return Correction(**state | rebuilt | {"members": members.to(device).eval()}, kriging=start)
+    units, members = EdgeUnits(**state["units"], link_features=6), state["members"]
+    network = build_corrector(6, 4, units.count, members=len(members))
+    network.load_state_dict(
+        {_renamed(name): torch.stack([each[name] for each in members]) for name in members[0]}
+    )
+    return Correction(
+        kriging=start,
+        units=units,
+        network=network.to(device).eval(),
+        candidates=512,
+        ids=[name for name, _ in state["offsets"]],
+        traits=np.array([[offset] for _, offset in state["offsets"]]) / state["error"],
+        **{x: state[x] for x in ("follows_edges", "centre", "deviation", "low", "high", "error")},
+    )
 
 
 def _paper(state: Tree, follows_edges: bool, device: torch.device) -> PaperNetwork:
@@ -49,11 +76,13 @@ def migrate(tree: Tree, device: torch.device) -> Model:
         "kits-paper": lambda: _paper(state["network"], state["follows_edges"], device),
     }
     method: Fitted = makers[chosen]()  # type: ignore[operator]
+    names = tree["options"]["covariates"]
     task = KrigingTask(
         ordinary.variogram,
         *(classical[name] for name in ("width", "reach", "dispersion")),
         geographic=state["geographic"],
         has_edges=state["has_edges"],
+        covariates=Covariates([names] if isinstance(names, str) else list(names)),
     )
     limits = Limits(0.0) if state["non_negative"] else Limits()
     return Model(

@@ -1,28 +1,32 @@
 """The kriging estimator."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
 
+from stgraph.baselines.layout import SiteLayout
 from stgraph.core.estimator import Estimator, check_count
 from stgraph.core.method import Split
 from stgraph.core.model import DEFAULT
-from stgraph.core.outputs import Layers, Outputs, Sheet
+from stgraph.core.outputs import Layers, Outputs
 from stgraph.core.trial import Plan, Trial
 from stgraph.data.geometry import coordinate_columns
-from stgraph.data.schema import Schema
+from stgraph.data.schema import Schema, input_names, named_inputs
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError, bad_option
 from stgraph.io import read_places
+from stgraph.jobs.kriging import readings
+from stgraph.jobs.kriging.answers import answer
+from stgraph.jobs.kriging.clusters import clusters
 from stgraph.jobs.kriging.folds import make_folds
 from stgraph.jobs.kriging.methods import METHODS
 from stgraph.jobs.kriging.methods.base import KrigingMethod
-from stgraph.jobs.kriging.query import Query, Sample, Steps
-from stgraph.jobs.kriging.sites import site_layout, sorted_readings
+from stgraph.jobs.kriging.query import Query
+from stgraph.jobs.kriging.sites import Covariates, Sensors, column_named, own_ids, sensor_table
 from stgraph.jobs.kriging.task import KrigingTask
 from stgraph.jobs.kriging.trials import trials
 from stgraph.training.devices import device_guard
@@ -49,7 +53,9 @@ class Kriger(Estimator):
     """Estimates readings at places that have no sensor.
 
     Attributes:
-        covariates: Numeric columns that the sensors and the places share, such as elevation.
+        covariates: Columns that the sensors and the places share, such as elevation or land use;
+            or other channels of the readings, which the places need not have.
+        known: Inputs that are given at the places too, such as a model's field.
         batch_size, learning_rate: In place of the method's own.
         window: kits-paper: steps in a training window.
         unobserved: kits-paper: the share of all nodes that are expected to be places.
@@ -80,6 +86,15 @@ class Kriger(Estimator):
         given = () if self.covariates is None else self.covariates
         return [given] if isinstance(given, str) else list(given)
 
+    def site_covariates(self, data: SensorData) -> list[str]:
+        """Those of `covariates` that places need as columns. The others are channels of `data`."""
+        channels = {name.casefold() for name in input_names(data)}
+        return [
+            name
+            for name in self.covariate_names
+            if name.casefold() not in channels or column_named(data.sensors, name) is not None
+        ]
+
     def _kinds(self, names: Iterable[str] = METHODS) -> dict[str, type[KrigingMethod]]:
         return {name: cast(type[KrigingMethod], self.method_class(name)) for name in names}
 
@@ -99,32 +114,51 @@ class Kriger(Estimator):
             raise bad_option("learning_rate", f"must be positive, not {self.learning_rate}")
         if not 0 < self.unobserved < 1:
             raise bad_option("unobserved", f"must be a share between 0 and 1: {self.unobserved}")
-        if self.covariate_names and not any(kind.uses_covariates for kind in self.kinds):
-            users = [name for name, kind in self._kinds().items() if kind.uses_covariates]
-            raise bad_option("covariates", f"are used by {', '.join([DEFAULT, *users])} only")
+        if isinstance(self.covariates, Mapping):
+            raise bad_option("covariates", "takes names: stgraph.add_covariates reads rasters")
+        if not all(isinstance(name, str) for name in self.covariate_names):
+            raise bad_option("covariates", f"must be names of columns, not {self.covariates!r}")
+        for name, given in (("covariates", self.covariate_names), ("known", self.known)):
+            if given and not any(kind.uses_covariates for kind in self.kinds):
+                users = [each for each, kind in self._kinds().items() if kind.uses_covariates]
+                raise bad_option(name, f"are used by {', '.join([DEFAULT, *users])} only")
         for name in _METHOD_OPTIONS:
             owners = [each for each, kind in self._kinds().items() if hasattr(kind, name)]
             if self.method not in owners and getattr(self, name) != getattr(Kriger, name):
                 raise bad_option(name, f"is an option of the method {' and '.join(owners)} only")
 
     def _schema(self, data: SensorData, known: Sequence[str]) -> Schema:
-        return Schema.of(data, data.channels[:1], any_step=True)
+        readings.refuse_angles(data)
+        columns = self.site_covariates(data)
+        past = named_inputs(
+            data, [x for x in self.covariate_names if x not in columns], "covariates"
+        )
+        return Schema.of(data, data.channels[:1], past=past, known=known, any_step=True)
 
-    def _layout(self, data: SensorData, ids: Any, places: pd.DataFrame | None) -> Any:
-        layout = site_layout(data, ids, places, self.covariate_names)
+    def _fit(self, data: SensorData, known: Sequence[str], *, keep_all: bool) -> Self:
+        return super()._fit(readings.without_unsupported(data), known, keep_all=keep_all)
+
+    def _layout(self, sensors: Sensors, places: pd.DataFrame | None = None) -> SiteLayout:
+        layout = sensors.layout(places)
         for kind in self.kinds:
             kind.check(layout)
         return layout
 
+    def _sensors(self, data: SensorData, names: Sequence[str]) -> Sensors:
+        """All of them, as one without readings in the fit may have some later."""
+        covariates = Covariates.of(sensor_table(data, data.ids), names)
+        return Sensors.of(data, np.array(data.ids, object), covariates)
+
     def _prepare(self, data: SensorData, schema: Schema, run: Run) -> tuple[KrigingTask, Split]:
-        silent = np.isnan(data.values[..., 0]).all(0)
-        if silent.any():
-            self._layout(data, data.ids, None)  # they may have readings at predict
-            data = data.select(np.compress(~silent, data.ids).tolist())
-        ids, values = sorted_readings(data)
-        sample = Sample(ids, values, self._layout(data, ids, None))
-        folds = make_folds(sample, run.rng(0))[: self.kinds[0].most_folds]
-        return KrigingTask.fit(sample), Split(sample, folds)
+        inputs = {name.casefold() for name in (*schema.past, *schema.known)}
+        sensors = self._sensors(
+            data, [x for x in self.covariate_names if x.casefold() not in inputs]
+        )
+        self._layout(sensors)
+        sample, twins = readings.sample_of(data, sensors.covariates)
+        heads = clusters(sample.values, sample.layout)
+        folds = make_folds(sample, heads, run.rng(0))[: self.kinds[0].most_folds]
+        return KrigingTask.fit(sample, heads, sensors.covariates, twins), Split(sample, folds)
 
     def _trials(self, data: SensorData, plan: Plan, **protocol: Any) -> list[Trial]:
         return trials(self, data, plan, **protocol)
@@ -134,15 +168,17 @@ class Kriger(Estimator):
         self.check_options()
         self._check_data(data)
         places = _read_places(at, len(data.times[rows]))
-        self._layout(data, data.ids, places)
+        self._layout(self._sensors(data, self.site_covariates(data)), places)
         return places
 
     def _queries(
-        self, data: SensorData, rows: slice, *, quiet: bool = False
+        self, data: SensorData, rows: slice, level: float | None = None, *, quiet: bool = False
     ) -> Callable[[pd.DataFrame], Query]:
         """Read `data` once, for any places."""
         task = cast(KrigingTask, self.model_.task)
-        data = self._read(data, quiet=quiet).data
+        self._check_data(data)
+        read = self._read(readings.without_unsupported(data), quiet=quiet)
+        noise, data = readings.own_noise(data, level), read.data
         columns = coordinate_columns(data.sensors)
         if columns and (columns == ("lat", "lon")) != task.geographic:
             raise InputError(f"the model was not fitted on {','.join(columns)} coordinates")
@@ -150,22 +186,30 @@ class Kriger(Estimator):
             data = dataclasses.replace(data, edges=None)
         elif data.edges is None and any(x.uses_edges for x in self._kinds(self.weights_).values()):
             raise InputError("edges are needed: the model was fitted with them", "edges")
-        steps = Steps.of(*sorted_readings(data), rows)
-        return lambda places: Query(steps, self._layout(data, steps.ids, places))
+        steps = readings.steps_of(read, noise, rows, task.covariates, task.twins)
+        sensors = Sensors.of(data, steps.ids, task.covariates)
+
+        def query(places: pd.DataFrame) -> Query:
+            layout = self._layout(sensors, places)
+            ids = own_ids(data, places) if steps.inputs else np.empty(len(places), object)
+            return Query(steps, layout, ids)
+
+        return query
 
     @device_guard()
     def layers_for(
         self, data: SensorData, *, rows: slice = slice(None), **outputs: Any
     ) -> Callable[[Any], Layers]:
         """`layers` as a function of the places. It reads `data` once, for any number of calls."""
-        asked, ask = Outputs(**outputs), self._queries(data, rows)
-        model, times = self.model_, data.times[rows]
+        asked = Outputs(**outputs)
+        ask = self._queries(data, rows, asked.level)
+        model, times, joint = self.model_, data.times[rows], self.kinds[0].joint
 
         @device_guard()
         def layers(at: Any) -> Layers:
             places = _read_places(at, len(times))
-            found = model.distribution(*model.answer(ask(places)))
-            return asked.layers(Sheet(times, places.index, data.freq, found, places))
+            asked.check(times, data.freq, places.index, places)
+            return answer(model, ask(places), times, data.freq, places, asked, joint=joint)
 
         return layers
 

@@ -7,6 +7,7 @@ METHODS = {
     "edge-mean": "stgraph.jobs.kriging.methods.means:EdgeMean",
     "kriging": "stgraph.jobs.kriging.methods.kriging:Ordinary",
     "universal-kriging": "stgraph.jobs.kriging.methods.kriging:Universal",
+    "root-kriging": "stgraph.jobs.kriging.methods.kriging:Roots",
     "network": "stgraph.jobs.kriging.methods.network.training:Network",
     "kits-paper": "stgraph.jobs.kriging.methods.paper:KitsPaper",
 }

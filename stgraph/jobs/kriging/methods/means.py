@@ -9,7 +9,7 @@ from stgraph.baselines import spatial
 from stgraph.core.method import Estimate
 from stgraph.core.records import record
 from stgraph.jobs.kriging.methods.base import FittedMethod, KrigingMethod
-from stgraph.jobs.kriging.query import Query, Sample
+from stgraph.jobs.kriging.query import Query, Sample, filled
 from stgraph.training.run import Run
 
 
@@ -24,7 +24,7 @@ class Mean(_NothingToLearn):
     summary: ClassVar[str] = "The mean of all sensors"
 
     def predict(self, query: Query) -> Estimate:
-        return Estimate(np.tile(query.steps.mean, (1, len(query.layout.places))))
+        return Estimate(np.tile(query.steps.moments[0], (1, len(query.layout.places))))
 
 
 @record("kriging.nearest")
@@ -42,7 +42,8 @@ class InverseDistance(_NothingToLearn):
     summary: ClassVar[str] = "The mean weighted by inverse squared distance"
 
     def predict(self, query: Query) -> Estimate:
-        return Estimate(query.steps.filled(spatial.inverse_distance(query.steps.now, query.layout)))
+        now = query.steps.now
+        return Estimate(filled(spatial.inverse_distance(now, query.layout), now))
 
 
 @record("kriging.edge-mean")
@@ -52,8 +53,8 @@ class FittedEdgeMean(FittedMethod):
     follows_edges: bool = True
 
     def predict(self, query: Query) -> Estimate:
-        steps = query.steps
-        return Estimate(steps.filled(spatial.edge_mean(steps.now, query.layout, self.width)))
+        now = query.steps.now
+        return Estimate(filled(spatial.edge_mean(now, query.layout, self.width), now))
 
 
 @dataclass(frozen=True)

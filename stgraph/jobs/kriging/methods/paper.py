@@ -50,7 +50,7 @@ class PaperNetwork(FittedMethod):
 
     @full_precision()
     def predict(self, query: Query) -> Estimate:
-        values, layout = query.steps.values, query.layout
+        values, layout = query.steps.series, query.layout
         rows, back = np.unique(query.steps.rows, return_inverse=True)
         graph, sensors, margin = self.graph(layout), len(layout.sensors), self.network.context
         parts, cells = [], piece_size(_CELLS, _BYTES_PER_CELL, graph.device)
@@ -92,11 +92,11 @@ class KitsPaper(PaperSettings, KrigingMethod):
         if not split.folds:
             raise InputError("kits-paper needs at least two sensors with readings at one time")
         (fold,) = split.folds
-        shown = fold.data
+        shown, values = fold.data, fold.data.series[:]
         network = build_kits(reach=int(self.stgc), rff=self.rff).to(run.device)
         has_edges = shown.layout.edges is not None
-        model = PaperNetwork(network, Scaler.fit(shown.values), split.data.width, has_edges)
-        series = torch.from_numpy(model.scaler.transform(shown.values))[..., None].to(run.device)
+        model = PaperNetwork(network, Scaler.fit(values), split.data.width, has_edges)
+        series = torch.from_numpy(model.scaler.transform(values))[..., None].to(run.device)
         batches = PaperBatches(series, model.graph(shown.layout).to("cpu"), self)
 
         def validate(_: KITS) -> float:

@@ -48,10 +48,16 @@ class PaperSettings:
 
 
 class Piece(NamedTuple):
-    """Some windows of a batch, in the order of `kits_loss`'s arguments."""
+    """Some windows of a batch, as drawn on the host.
 
-    x: Tensor
-    mask: Tensor
+    Attributes:
+        rows: `[B, window]`.
+        shown: `[N]`, false for the sensors that decrement training hides.
+        graph, real, totals: As for `kits_loss`.
+    """
+
+    rows: Tensor
+    shown: Tensor | None
     graph: Graph
     real: Tensor | None
     totals: Tensor
@@ -80,8 +86,9 @@ class PaperBatches:
         what = f"one window of {len(self._offsets)} steps at {self._most_nodes:,} nodes"
         way_out = f"shorten {option('window')}, lower {option('unobserved')}, or use the default"
         memory.require(cells * _BYTES_PER_CELL, series.device, what, way_out)
-        room = memory.total_bytes(series.device) // 3 // _BYTES_PER_CELL
-        self._windows = (room if series.is_cuda else _CPU_CELLS) // cells
+        room = memory.total_bytes(series.device) / 3 / memory.planned(_BYTES_PER_CELL, series.device)
+        self._readings_per_row = (~series.isnan()).sum((1, 2)).cpu().numpy()
+        self._windows = (int(room) if series.is_cuda else _CPU_CELLS) // cells
 
     def _unobserved(self, noise: float) -> int:
         """How many nodes to add, or how many sensors to hide."""
@@ -109,17 +116,18 @@ class PaperBatches:
             (graph, real), nodes = self._grow(count, rng), nodes + count
         starts = len(self._series) - len(self._offsets) + 1
         rows = rng.integers(starts, size=(self._settings.batch_size, 1)) + self._offsets
-        x = pad_nodes(self._series[torch.from_numpy(rows)], graph)
-        mask = ~x.isnan()
-        labelled = mask.sum()
-        totals = torch.stack([labelled, torch.full_like(labelled, rows.size * nodes)])
+        totals = torch.from_numpy(np.array([self._readings_per_row[rows].sum(), rows.size * nodes]))
+        shown = None
         if not self._settings.increment:
-            mask &= torch.from_numpy(rng.permutation(nodes) >= count)[:, None].to(x.device)
+            shown = torch.from_numpy(rng.permutation(nodes) >= count)
         return Pieces(
-            Piece(x[s], mask[s], graph, real, totals) for s in spans(len(x), self._windows)
+            Piece(torch.from_numpy(rows[s]), shown, graph, real, totals)
+            for s in spans(len(rows), self._windows)
         )
 
     def loss(self, network: KITS, piece: Piece) -> Tensor:
-        return kits_loss(
-            network, *piece, labelled=~piece.x.isnan(), cycle=float(self._settings.ncr)
-        )
+        rows, shown, graph, real, totals = piece
+        x = pad_nodes(self._series[rows], graph)
+        labelled, cycle = ~x.isnan(), float(self._settings.ncr)
+        mask = labelled if shown is None else labelled & shown[:, None]
+        return kits_loss(network, x, mask, graph, real, totals, labelled=labelled, cycle=cycle)

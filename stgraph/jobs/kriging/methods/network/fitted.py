@@ -1,34 +1,42 @@
-"""The default network: a start estimate, and the mean correction of one network for each fold."""
+"""The default network: a start estimate, and the mean correction of the network's members."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
-from torch import Tensor, nn
+from scipy import sparse
+from torch import Tensor
 
 from stgraph.baselines import spatial
-from stgraph.baselines.layout import SiteLayout, spans
+from stgraph.baselines.layout import spans
 from stgraph.core.method import Estimate
 from stgraph.core.records import architecture, record
 from stgraph.graph import Graph
 from stgraph.jobs.kriging.methods.base import FittedMethod
-from stgraph.jobs.kriging.methods.kriging import Kriging
-from stgraph.jobs.kriging.methods.network.features import NODE_FEATURES, EdgeUnits, course
-from stgraph.jobs.kriging.query import Query
-from stgraph.models.kits_corrector import KITSCorrector
+from stgraph.jobs.kriging.methods.kriging import Kriged, Kriging
+from stgraph.jobs.kriging.methods.network.features import Edges, EdgeUnits, course
+from stgraph.jobs.kriging.query import Query, root
+from stgraph.jobs.kriging.series import Series
+from stgraph.models.kits_corrector import ALL, KITSCorrector
+from stgraph.training.memory import piece_size
 from stgraph.training.run import full_precision
 
-_CONTEXT_FEATURES = 4
+CONTEXT_FEATURES = 4
+READING_FEATURES = 5
 _KRIGING_WEIGHT = 0.05  # beside edge weights of up to 1: it decides only where those are absent
-_CANDIDATES = 512  # sensors that RFF compares a node with, so that its cost stays linear
-_PLACES = 4096
-_CELLS = 1 << 15  # nodes times steps in one pass: its activations then stay in the cache
+_CELLS = 1 << 13  # nodes times steps in one pass on a CPU: its activations then stay in the cache
+_BYTES_PER_CELL = 2048
+_PASSES = 64  # whose inputs are made at once
+
+build_corrector = architecture("kriging.corrector", KITSCorrector)
 
 
 class Inputs(NamedTuple):
-    """`KITSCorrector`'s inputs for R steps, as `[R, 1, nodes, channels]`, in units of `error`."""
+    """`KITSCorrector`'s inputs for R steps, as `[1, R, nodes, channels]`, in units of `error`."""
 
     x: Tensor
     mask: Tensor
@@ -36,129 +44,153 @@ class Inputs(NamedTuple):
     context: Tensor
 
 
-def _members(count: int, edge_features: int) -> nn.ModuleList:
-    return nn.ModuleList(
-        KITSCorrector(NODE_FEATURES, _CONTEXT_FEATURES, edge_features) for _ in range(count)
-    )
+class Posed(NamedTuple):
+    """A query as far as it does not depend on the network's weights."""
 
-
-build_members = architecture("kriging.correctors", _members)
+    query: Query
+    kriged: Kriged
+    start: np.ndarray
+    edges: Edges
+    picks: Tensor | None
 
 
 @record("kriging.network")
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Correction(FittedMethod):
-    """The networks, with the units of their inputs.
+    """The network, with the units of its inputs. It works on the scale of `kriging`.
 
     Attributes:
         follows_edges: Start from the edge-weighted mean, which beat kriging, as on a road graph.
         centre, deviation, low, high: Of the readings. Levels are clipped to the range seen.
         error: The usual error of the start estimate.
-        offsets: By id, how far a sensor usually lies from the others' mean.
+        traits: For each of `ids`, how the sensor usually reads; 0 for a new one.
+        candidates: The most sensors that RFF compares a node with.
     """
 
     kriging: Kriging
     units: EdgeUnits
+    network: KITSCorrector
     follows_edges: bool
     centre: float
     deviation: float
     low: float
     high: float
-    error: float = 1.0
-    offsets: dict[str, float] = field(default_factory=dict)
-    members: nn.ModuleList = field(default_factory=nn.ModuleList)
+    error: float
+    ids: Sequence[str]
+    traits: np.ndarray
+    candidates: int
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.output.weight.device
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.ids)
 
     def start(
-        self, now: np.ndarray, kriged: np.ndarray, layout: SiteLayout, nodes: slice
+        self, now: np.ndarray, kriged: np.ndarray, links: sparse.csr_array | None
     ) -> np.ndarray:
-        """The estimate to correct at `nodes`, where kriging gives `kriged`."""
-        if not self.follows_edges or layout.edges is None:
+        """The estimate to correct, at nodes that have these `links` and where kriging gives
+        `kriged`."""
+        if not self.follows_edges or links is None:
             return kriged
-        total, weight = spatial.weighted_sums(now, layout.links()[nodes] / self.units.weight)
+        total, weight = spatial.weighted_sums(now, links / self.units.weight)
         return (total + _KRIGING_WEIGHT * kriged) / (weight + _KRIGING_WEIGHT)
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
-        return np.nan_to_num((values - self.centre) / self.error).astype(np.float32)
+        return _known(((values - self.centre) / self.error).astype(np.float32))
 
     def _level(self, values: np.ndarray) -> np.ndarray:
         return (values.clip(self.low, self.high) - self.centre) / self.deviation
 
-    def features(self, ids: Sequence[str], values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """`[R, N, NODE_FEATURES]`, for the sensors."""
-        result = np.empty((len(rows), len(ids), NODE_FEATURES), np.float32)
-        result[..., :4] = course(values, rows) / self.error
-        result[..., 4] = np.nan_to_num(self._level(values[rows]))
-        result[..., 5] = np.array([self.offsets.get(name, 0.0) for name in ids]) / self.error
+    def features(
+        self, ids: np.ndarray, series: Series, rows: np.ndarray, now: np.ndarray
+    ) -> np.ndarray:
+        """`[R, N, F]`, for the sensors, whose readings at `rows` are `now`."""
+        result = np.empty((*now.shape, READING_FEATURES + self.traits.shape[1]), np.float32)
+        changes = course(series, rows, roots=self.kriging.roots)
+        result[..., :4] = np.moveaxis(changes / np.float32(self.error), 0, -1)
+        result[..., 4] = _known(self._level(now))
+        found = self._index.get_indexer(pd.Index(ids))
+        result[..., READING_FEATURES:] = self.traits[found] * (found >= 0)[:, None]
         return result
 
     def context(
         self, start: np.ndarray, kriged: np.ndarray, mean: np.ndarray, dispersion: np.ndarray
     ) -> np.ndarray:
         """`[R, P, 4]`, from the step's mean and dispersion among the sensors."""
-        result = np.empty((*start.shape, _CONTEXT_FEATURES), np.float32)
+        result = np.empty((*start.shape, CONTEXT_FEATURES), np.float32)
         result[..., 0] = self._level(start)
         for channel, difference in enumerate((kriged - start, mean - start, dispersion), 1):
             result[..., channel] = difference / self.error
-        return np.nan_to_num(result, copy=False)
+        return result
 
-    def inputs(
-        self,
-        now: np.ndarray,
-        features: np.ndarray,
-        kriged: np.ndarray,
-        layout: SiteLayout,
-        device: torch.device,
-    ) -> Inputs:
-        """For the sensors, whose readings are `now`, followed by the places."""
-        sensors, places = len(layout.sensors), len(layout.places)
-        start = self.start(now, kriged, layout, slice(sensors, None))
-        context = self.context(start, kriged, spatial.network_mean(now), spatial.dispersion(now))
-        arrays = (
-            self.scaled(np.hstack([now, start]))[..., None],
-            np.pad(~np.isnan(now), ((0, 0), (0, places)))[..., None],
-            np.pad(features, ((0, 0), (0, places), (0, 0))),
-            np.pad(context, ((0, 0), (sensors, 0), (0, 0))),
-        )
-        return Inputs(*(torch.from_numpy(array[:, None]).to(device) for array in arrays))
+    def candidates_among(self, sensors: int) -> np.ndarray:
+        """`[N]`: an evenly spread subset of many sensors, for RFF to pick from."""
+        return np.arange(sensors) % -(-sensors // self.candidates) == 0
 
-    def correct(
-        self, member: KITSCorrector, inputs: Inputs, graphs: list[Graph], sensors: int
-    ) -> np.ndarray:
-        """One network's estimates `[R, P]` at the places, in the readings' units."""
-        steps, _, nodes, _ = inputs.x.shape
-        picks = candidates(sensors, nodes, inputs.x.device)
-        parts = [
-            member(
-                inputs.x[s], inputs.mask[s], graphs, inputs.features[s], inputs.context[s], picks
+    def pose(self, query: Query) -> Posed:
+        layout, kriged = query.layout, self.kriging.krige(query)
+        links = None if layout.edges is None else layout.links()[len(layout.sensors) :]
+        candidates = self.candidates_among(len(layout.sensors))
+        edges = self.units.edges(layout, np.flatnonzero(candidates), self.device)
+        picks = None
+        if not candidates.all():
+            picks = np.pad(candidates[edges.sensors], (0, len(layout.places)))
+            picks = torch.from_numpy(picks).to(self.device)
+        return Posed(query, kriged, self.start(kriged.now, kriged.centre, links), edges, picks)
+
+    def _rows_per_pass(self, edges: Edges) -> int:
+        cells = piece_size(_CELLS, _BYTES_PER_CELL * self.network.members, self.device)
+        return max(cells // edges.graph.num_nodes, 1)
+
+    def inputs(self, posed: Posed) -> Iterator[Inputs]:
+        """For some steps at a time: the sensors that are heard, followed by the places."""
+        steps, kriged, heard = posed.query.steps, posed.kriged, posed.edges.sensors
+        moments = steps.moments if kriged.now is steps.now else spatial.moments(kriged.now)
+        series, places = steps.series.only(heard), posed.start.shape[1]
+        passes = _PASSES if self.device.type == "cpu" else 1
+        for rows in spans(len(steps.rows), passes * self._rows_per_pass(posed.edges)):
+            now, start = kriged.now[rows].take(heard, 1), posed.start[rows]
+            context = self.context(start, kriged.centre[rows], *(each[rows] for each in moments))
+            arrays = (
+                self.scaled(np.hstack([now, start]))[..., None],
+                np.pad(~np.isnan(now), ((0, 0), (0, places)))[..., None],
+                self.features(steps.ids[heard], series, steps.rows[rows], now),
+                np.pad(context, ((0, 0), (len(heard), 0), (0, 0))),
             )
-            for s in spans(steps, _CELLS // nodes)
-        ]
-        return torch.cat(parts)[:, 0, sensors:, 0].double().cpu().numpy() * self.error + self.centre
+            yield Inputs(*(torch.from_numpy(array[None]).to(self.device) for array in arrays))
+
+    def outputs(self, posed: Posed, inputs: Iterator[Inputs], members: slice = ALL) -> Tensor:
+        """`[R, P, channels]`: the mean over `members`."""
+        graphs: list[Graph] = self.network.edge_sets(*posed.edges.described(), members)
+        parts = []
+        for some in inputs:
+            for rows in spans(some.x.shape[1], self._rows_per_pass(posed.edges)):
+                x, mask, features, context = (each[:, rows] for each in some)
+                found = self.network(x, mask, graphs, features, context, posed.picks, members)
+                parts.append(found[:, :, len(posed.edges.sensors) :].mean(0))
+        return torch.cat(parts)
+
+    def estimate(self, posed: Posed, outputs: Tensor) -> Estimate:
+        kriged = posed.kriged
+        median, *rest = outputs.movedim(-1, 0).cpu().numpy().astype(np.float64, "C") * self.error
+        median += self.centre
+        if not rest:
+            return Estimate(self.kriging.restore(median, kriged))
+        shift, below, above = rest
+        mean = shift + (posed.start if kriged.mean is None else root(kriged.mean))
+        each = mean, median, median - below, median + above
+        return Estimate(*(self.kriging.restore(x, kriged) for x in each))
 
     @full_precision()
     def predict(self, query: Query) -> Estimate:
-        ids, values, rows = query.steps.ids, query.steps.values, query.steps.rows
-        layout = query.layout
-        members = cast(list[KITSCorrector], list(self.members))
-        device = members[0].output.weight.device
-        result = self.kriging.predict(query).mean
-        for places in spans(len(layout.places), max(_PLACES, len(ids))):
-            part = layout.only(places)
-            described = self.units.edges(part, device).described()
-            graphs = [member.edge_sets(*described) for member in members]
-            for span in spans(len(rows), 16 * _CELLS // (len(ids) + len(part.places))):
-                features = self.features(ids, values, rows[span])
-                inputs = self.inputs(
-                    values[rows[span]], features, result[span, places], part, device
-                )
-                pairs = zip(members, graphs, strict=True)
-                each = [self.correct(member, inputs, sets, len(ids)) for member, sets in pairs]
-                result[span, places] = np.mean(each, axis=0)
-        return Estimate(result)
+        posed = self.pose(query)
+        return self.estimate(posed, self.outputs(posed, self.inputs(posed)))
 
 
-def candidates(sensors: int, nodes: int, device: torch.device) -> Tensor | None:
-    """An evenly spread subset of many sensors, for RFF to pick from."""
-    if sensors <= _CANDIDATES:
-        return None
-    return torch.arange(nodes, device=device) % -(-sensors // _CANDIDATES) == 0
+def _known(values: np.ndarray) -> np.ndarray:
+    """`values`, in place, with 0 for NaN."""
+    values[np.isnan(values)] = 0
+    return values

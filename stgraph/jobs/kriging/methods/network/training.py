@@ -1,25 +1,29 @@
-"""Training the default network on real labels: sensors that are hidden at random."""
+"""Fitting the default network: one member for each fold of sensors."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from stgraph.baselines import spatial
-from stgraph.baselines.kriging import leave_one_out
-from stgraph.baselines.layout import SiteLayout
 from stgraph.core.method import Estimate, NotApplicable, Split, Trained
+from stgraph.core.model import DEFAULT
 from stgraph.data.metrics import mae
 from stgraph.jobs.kriging.folds import pooled_mae
 from stgraph.jobs.kriging.methods.base import KrigingMethod
-from stgraph.jobs.kriging.methods.kriging import Kriging
+from stgraph.jobs.kriging.methods.kriging import Kriging, Roots
 from stgraph.jobs.kriging.methods.means import FittedEdgeMean
+from stgraph.jobs.kriging.methods.network.examples import Examples, LeftOut
 from stgraph.jobs.kriging.methods.network.features import EdgeUnits
-from stgraph.jobs.kriging.methods.network.fitted import Correction, build_members, candidates
-from stgraph.jobs.kriging.query import Query, Sample
+from stgraph.jobs.kriging.methods.network.fitted import (
+    CONTEXT_FEATURES,
+    READING_FEATURES,
+    Correction,
+    build_corrector,
+)
+from stgraph.jobs.kriging.query import Query, Sample, Steps
+from stgraph.models.kits_corrector import KITSCorrector
 from stgraph.training.loop import train
 from stgraph.training.run import Run, full_precision
 from stgraph.training.schedule import Schedule
@@ -28,153 +32,124 @@ MIN_SENSORS = 8
 SCHEDULE = Schedule(
     steps=400, learning_rate=5e-3, warmup=0.03, weight_decay=0.1, clip=5.0, rounds=8, patience=3
 )
-_TRAINING_CELLS = 1 << 20
 _BATCH_CELLS = 6144
-_HIDDEN = 0.2  # of the sensors, at each step
-_DROPPED = 0.15  # of the edges
-_UNLINKED = 0.05  # of the nodes lose the user's edges, as a place may have none
-_JITTER = 0.1  # of the edge features
+_BATCH_ROWS = (2, 128)
+_CANDIDATES = 16
+_TIME_SHARE = 0.7
 
 
-class _Batch(NamedTuple):
-    rows: Tensor
-    hidden: Tensor
-    linked: Tensor
+def _traits(sample: Sample, kriging: Kriging) -> np.ndarray:
+    """`[N, 1]`: how far each sensor usually lies from the others' mean."""
+    steps = Steps(sample.ids, sample.series, sample.series.sample_rows, inputs=sample.inputs)
+    now = kriging.readings(steps, sample.layout.sensors)
+    ordered = np.sort(now - spatial.moments(now)[0], axis=0)  # NaN comes last
+    middle = np.count_nonzero(~np.isnan(now), axis=0) // 2
+    return np.nan_to_num(np.take_along_axis(ordered, middle[None], 0).T)
 
 
-class _Examples:
-    """Training rows, with each reading's start estimate from the other sensors."""
-
-    def __init__(
-        self,
-        model: Correction,
-        ids: Sequence[str],
-        values: np.ndarray,
-        layout: SiteLayout,
-        run: Run,
-    ) -> None:
-        usable = np.flatnonzero(np.count_nonzero(~np.isnan(values), axis=1) > 1)
-        rows = np.sort(run.rng(1).permutation(usable)[: max(64, _TRAINING_CELLS // len(ids))])
-        now = values[rows]
-        mean, dispersion = _without_each(now)
-        kriged = leave_one_out(now, layout.sensors, model.kriging.variogram)
-        kriged = np.where(np.isnan(kriged), mean, kriged)
-        start = model.start(now, kriged, layout, slice(None))
-        model.error = 2 * mae(now, start) or model.deviation
-        above = np.ma.median(np.ma.masked_invalid(now - mean), axis=0).filled(0.0)
-        model.offsets = dict(zip(ids, above.tolist(), strict=True))
-
-        def tensor(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array[:, None]).to(run.device)
-
-        self.known = tensor(~np.isnan(now)[..., None])
-        self.truth = tensor(model.scaled(now)[..., None])
-        self.features = tensor(model.features(ids, values, rows))
-        # The start estimate, then its context: with the user's edges, and without them.
-        self.linked, self.unlinked = (
-            tensor(np.dstack([model.scaled(x), model.context(x, kriged, mean, dispersion)]))
-            for x in (start, kriged)
-        )
-        self.edges = model.units.edges(layout, run.device)
-        self.picks = candidates(len(ids), len(ids), run.device)
-
-    def draw(self, rng: np.random.Generator, size: int) -> _Batch:
-        steps, _, sensors, _ = self.known.shape
-        arrays = (
-            rng.integers(steps, size=size),
-            rng.random((size, 1, sensors, 1), np.float32) < _HIDDEN,
-            rng.random(sensors) >= _UNLINKED,
-        )
-        return _Batch._make(map(torch.from_numpy, arrays))
-
-    def loss(self, member: Any, batch: _Batch, trained: Tensor) -> Tensor:
-        rows, hidden, linked = batch
-        graph, described = self.edges.described(linked)
-        kept = graph.with_weight(graph.weight * (torch.rand_like(graph.weight) >= _DROPPED))
-        graphs = member.edge_sets(kept, described + _JITTER * torch.randn_like(described))
-        known, truth = self.known[rows], self.truth[rows]
-        start = torch.where(linked[:, None], self.linked[rows], self.unlinked[rows])
-        mask = known & ~hidden
-        x = torch.where(mask, truth, start[..., :1])
-        estimate = member(x, mask, graphs, self.features[rows], start[..., 1:], self.picks)
-        scored = known & hidden & trained
-        return ((estimate - truth).abs() * scored).sum() / scored.sum().clamp(min=1)
+def _build(traits: int, edges: int, members: int) -> KITSCorrector:
+    return build_corrector(
+        READING_FEATURES + traits,
+        CONTEXT_FEATURES,
+        edges,
+        members=members,
+        distribution=True,
+    )
 
 
-def _without_each(now: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`[R, N]` mean and deviation of the other sensors, so that no label leaks into them."""
-    known, mean = ~np.isnan(now), spatial.network_mean(now)
-    own = np.nan_to_num(now - mean)
-    others = known.sum(1, keepdims=True) - known
-    squares = np.square(own).sum(1, keepdims=True) - np.square(own)
-    shift = -own / others
-    return mean + shift, np.sqrt(np.maximum(squares / others - np.square(shift), 0))
+def _student(model: Correction) -> Correction:
+    """The model with its last member alone."""
+    network = _build(model.traits.shape[1], model.units.count, 1).to(model.device)
+    network.load_state_dict({name: x[-1:] for name, x in model.network.state_dict().items()})
+    return replace(model, network=network.eval())
 
 
 @dataclass(frozen=True)
 class Network(KrigingMethod):
+    method: str = DEFAULT
     steps: int = SCHEDULE.steps
     learning_rate: float = SCHEDULE.learning_rate
     batch_size: int | None = None
 
     summary: ClassVar[str] = "A network that corrects kriging, or the mean along the edges"
     baseline: ClassVar[bool] = False
-    biased: ClassVar[bool] = True
+    least_weight: ClassVar[float] = 0.15  # it takes longer than all the others together
     uses_covariates: ClassVar[bool] = True
     uses_edges: ClassVar[bool] = True
 
     def fit(self, split: Split[Sample, Query], run: Run) -> Trained:
-        """Train one network for each fold, on the labels of the other sensors.
+        """Train one member for each fold, on the labels of the other sensors.
 
-        The networks stop together, at the step that is best over all folds: one fold alone is too
-        noisy a judge.
+        They stop together, at the step that is best over all folds: one fold alone is too noisy a
+        judge. Without edges, maps ask for many places, so a student stands in for them all.
         """
-        sample, folds = split.data, split.folds
-        ids, values, layout = sample.ids, sample.values, sample.layout
-        if len(ids) < MIN_SENSORS or not folds:
+        whole, folds = split.data, split.folds
+        if len(whole.ids) < MIN_SENSORS or not folds:
             raise NotApplicable(f"the network needs {MIN_SENSORS} sensors that read at one time")
-        kriged = [Kriging(fold.data.universal).predict(fold.query).mean for fold in folds]
-        linked = [FittedEdgeMean(sample.width).predict(fold.query).mean for fold in folds]
+        if self.method == DEFAULT and run.out_of_time():
+            raise NotApplicable("there is no time for the network")
+        roots = Roots.suits(whole)
+
+        def kriging(sample: Sample) -> Kriging:
+            return Kriging(sample.of_roots, roots=True) if roots else Kriging(*sample.universal)
+
+        sample = whole.only(whole.patch_sensors)
+        has_edges = follows_edges = sample.layout.edges is not None
+        if has_edges:
+            kriged = [kriging(fold.data).predict(fold.query).centre for fold in folds]
+            linked = [FittedEdgeMean(whole.width).predict(fold.query).mean for fold in folds]
+            follows_edges = pooled_mae(folds, linked) < pooled_mae(folds, kriged)
+        left = LeftOut.draw(sample, kriging(whole), run.rng(1))
+        readings = left.now[~np.isnan(left.now)]
+        if not len(readings):
+            raise NotApplicable("the network needs sensors that read at one time")
+        units, traits = EdgeUnits.fit(sample.layout), _traits(whole, kriging(whole))
+        members = len(folds) + (not has_edges)
         model = Correction(
-            kriging=Kriging(sample.universal),
-            units=EdgeUnits.fit(layout),
-            follows_edges=layout.edges is not None
-            and pooled_mae(folds, linked) < pooled_mae(folds, kriged),
-            centre=float(np.nanmean(values)),
-            deviation=float(np.nanstd(values)) or 1.0,
-            low=float(np.nanmin(values)),
-            high=float(np.nanmax(values)),
+            kriging=kriging(whole),
+            units=units,
+            network=_build(traits.shape[1], units.count, members).to(run.device),
+            follows_edges=follows_edges,
+            centre=float(readings.mean()),
+            deviation=float(readings.std()) or 1.0,
+            low=float(readings.min()),
+            high=float(readings.max()),
+            error=1.0,
+            ids=whole.ids.tolist(),
+            traits=traits,
+            candidates=_CANDIDATES,
         )
-        examples = _Examples(model, ids, values, layout, run)
-        model.members = build_members(len(folds), model.units.count).to(run.device)
-        shown = [~np.isin(np.arange(len(ids)), fold.sensor) for fold in folds]
-        trained = [torch.from_numpy(each[:, None]).to(run.device) for each in shown]
-        size = self.batch_size or min(max(_BATCH_CELLS // len(ids), 2), 128)
+        start = model.start(left.now, left.kriged, sample.layout.links() if has_edges else None)
+        error = 2 * mae(left.now, start) or model.deviation
+        model = replace(model, error=error, traits=traits / error)
+        scored = np.array([~np.isin(np.arange(len(sample.ids)), fold.sensor) for fold in folds])
+        examples = Examples(model, sample, left, start, scored)
+        size = self.batch_size or int(np.clip(_BATCH_CELLS // len(sample.ids), *_BATCH_ROWS))
 
-        held_out = []
-        for fold, start in zip(folds, kriged, strict=True):
-            steps, around = fold.query.steps, fold.query.layout
-            features = model.features(steps.ids, steps.values, steps.rows)
-            inputs = model.inputs(steps.now, features, start, around, run.device)
-            described = model.units.edges(around, run.device).described()
-            held_out.append((inputs, described, len(steps.ids)))
+        # Each fold starts from a kriging that has not seen it.
+        models = [replace(model, kriging=kriging(fold.data)) for fold in folds]
+        posed = [each.pose(fold.query) for each, fold in zip(models, folds, strict=True)]
+        inputs = [list(each.inputs(one)) for each, one in zip(models, posed, strict=True)]
 
-        def estimates(members: Any) -> list[np.ndarray]:
-            return [
-                model.correct(member, inputs, member.edge_sets(*described), sensors)
-                for member, (inputs, described, sensors) in zip(members, held_out, strict=True)
+        def estimates(network: KITSCorrector) -> list[Estimate]:
+            outputs = [
+                replace(each, network=network).outputs(posed[k], iter(inputs[k]), slice(k, k + 1))
+                for k, each in enumerate(models)
             ]
-
-        def loss(members: nn.ModuleList, batches: list[_Batch]) -> Tensor:
-            return torch.stack(list(map(examples.loss, members, batches, trained))).sum()
+            flat = (
+                torch.cat([x.flatten() for x in outputs]).cpu().split([x.numel() for x in outputs])
+            )
+            return [models[k].estimate(posed[k], x.view_as(outputs[k])) for k, x in enumerate(flat)]
 
         train(
-            model.members,
-            lambda step, rng: [examples.draw(rng, size) for _ in folds],
-            loss,
-            lambda members: pooled_mae(folds, estimates(members)),
+            model.network,
+            lambda step, rng: examples.draw(rng, size),
+            examples.loss,
+            lambda network: pooled_mae(folds, [each.centre for each in estimates(network)]),
             replace(SCHEDULE, steps=self.steps, learning_rate=self.learning_rate),
             run,
+            time_share=_TIME_SHARE,
         )
         with full_precision():
-            return Trained([Estimate(each) for each in estimates(model.members)], lambda: model)
+            held_out = estimates(model.network)
+        return Trained(held_out, lambda: _student(model) if examples.has_student else model)
