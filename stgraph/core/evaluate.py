@@ -265,7 +265,7 @@ def evaluate(
             raise bad_option("against", f"needs another name than {name!r}, which a method has")
         if not (hasattr(rival, "fit") and hasattr(rival, "predict")):
             raise bad_option("against", f"holds {name!r}, which lacks fit or predict")
-    if np.ndim(test) == 0:
+    if np.ndim(test) == 0 and len(data.times) > 1:  # a survey can be split by sensor alone
         split_row(data, test)
     known, backtests = model._known(data), []
     for trial in model._trials(data, Plan(test, folds, split_seed, bool(against)), **protocol):
