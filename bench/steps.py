@@ -22,10 +22,10 @@ from bench.plain.kits import PlainKITS
 from bench.plain.retime import plain_copy
 from bench.plain.tpgcn import PlainTPGCN
 from stgraph.graph import Graph
-from stgraph.jobs.kriging.methods.paper_batches import PaperBatches, PaperSettings
+from stgraph.jobs.kriging.methods.paper_batches import PaperBatches, PaperSettings, pad_nodes
 from stgraph.models import KITS, TPGCN, ReTime
 from stgraph.nn import Episode
-from stgraph.training.batch import Pieces
+from stgraph.training.batch import Pieces, to_device
 from stgraph.training.learner import Learner
 from stgraph.training.precision import fast_bfloat16
 from stgraph.training.run import Run
@@ -46,16 +46,12 @@ class Side(NamedTuple):
 def kits(batch: int, nodes: int, device: torch.device) -> Iterator[Side]:
     graph = Graph.from_coordinates(torch.rand(nodes, 2), geographic=False, k=8)
     series = torch.randn(200, nodes, 1, device=device)
-    lessons = PaperBatches(series, graph, PaperSettings(batch_size=batch))
-    pieces = lessons.draw(0, np.random.default_rng(0))
+    batches = PaperBatches(series, graph, PaperSettings(batch_size=batch))
+    pieces = batches.draw(0, np.random.default_rng(0))
     first, ours = pieces[0], KITS().to(device)
     real = first.graph.num_nodes if first.real is None else int(first.real.sum())
-    if first.real is not None:
-        pieces = Pieces(
-            p._replace(graph=p.graph.to(device), real=p.real.to(device)) for p in pieces
-        )
-    yield Side(ours, lessons.loss, pieces)
-    x = torch.cat([piece.x for piece in pieces])[:, :, :real]
+    yield Side(ours, batches.loss, to_device(pieces, device))
+    x = pad_nodes(series[torch.cat([piece.rows for piece in pieces])], first.graph)[:, :, :real]
     dense = x.nan_to_num(), ~x.isnan(), first.graph.to_dense()[:real, :real].to(device)
     plain = PlainKITS(ours, nodes).to(device)
     yield Side(plain, lambda model, b: model(*b), dense)

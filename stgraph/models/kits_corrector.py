@@ -78,7 +78,7 @@ class KITSCorrector(nn.Module):
             nn.init.zeros_(weight)
 
     def edge_sets(self, graph: Graph, features: Tensor, members: slice = ALL) -> list[Graph]:
-        """`graph`, with its weights rescaled by learned functions of `features` `[M or 1, E, F]`."""
+        """`graph`, its weights rescaled by learned functions of `features` `[M or 1, E, F]`."""
         hidden = self.edge_hidden(features, members).relu_()
         factors = (2 * self.edge_output(hidden, members)).clamp(-12, 12).exp()
         weights = (factors.movedim(-1, 0) * graph.weight).contiguous()

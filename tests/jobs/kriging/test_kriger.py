@@ -115,7 +115,10 @@ def test_held_out_readings_reach_nothing_but_the_score(weather, options, tmp_pat
 def test_evaluate_scores_every_method_on_the_same_cells(weather):
     data, _ = weather
     result = sg.evaluate(kriger(), data, hidden=data.ids[:4])
-    assert set(result.scores.index) == {"default", *sg.Kriger.methods} - {"kits-paper", "root-kriging"}
+    assert set(result.scores.index) == {"default", *sg.Kriger.methods} - {
+        "kits-paper",
+        "root-kriging",
+    }
     assert set(result.scores["cells"]) == {data.mask[76:, :4].sum()}
     others = np.nanmean(data.values[76:, 4:], axis=1, keepdims=True)
     expected = np.nanmean(np.abs(data.values[76:, :4] - others))

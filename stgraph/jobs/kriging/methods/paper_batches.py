@@ -86,7 +86,9 @@ class PaperBatches:
         what = f"one window of {len(self._offsets)} steps at {self._most_nodes:,} nodes"
         way_out = f"shorten {option('window')}, lower {option('unobserved')}, or use the default"
         memory.require(cells * _BYTES_PER_CELL, series.device, what, way_out)
-        room = memory.total_bytes(series.device) / 3 / memory.planned(_BYTES_PER_CELL, series.device)
+        room = (
+            memory.total_bytes(series.device) / 3 / memory.planned(_BYTES_PER_CELL, series.device)
+        )
         self._readings_per_row = (~series.isnan()).sum((1, 2)).cpu().numpy()
         self._windows = (int(room) if series.is_cuda else _CPU_CELLS) // cells
 

@@ -18,11 +18,11 @@ def trained(*, fixed_size=False):
     graph = sg.Graph.from_coordinates(torch.rand(20, 2), geographic=False, k=3)
     series = torch.randn(30, 20, 1, dtype=torch.float64)
     series = series.where(torch.rand(30, 20, 1) < 0.8, torch.nan)
-    lessons = PaperBatches(series, graph, PaperSettings(window=4, batch_size=3), fixed_size)
+    batches = PaperBatches(series, graph, PaperSettings(window=4, batch_size=3), fixed_size)
     model = KITS(width=8).double()
-    learner = Learner(model, lessons.loss, Schedule(steps=1), Run())
+    learner = Learner(model, batches.loss, Schedule(steps=1), Run())
     for step in range(12):
-        learner.step(lessons.draw(step, np.random.default_rng(step)), step, 0)
+        learner.step(batches.draw(step, np.random.default_rng(step)), step, 0)
     return list(model.parameters())
 
 
