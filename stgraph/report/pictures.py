@@ -123,11 +123,10 @@ def _forecasts(request: Request) -> _Figures:
 def _forecast(request: Request) -> _Figures:
     model, data = request.model, request.data
     yield from _forecasts(request)
-    if model.has_graph and 1 < len(data.ids) <= _MOST_GRAPH_NODES:
+    used = model.method != DEFAULT or "network" in model.weights_
+    if used and model.has_graph and 1 < len(data.ids) <= _MOST_GRAPH_NODES:
         caption = "The graph that the network learned, for the latest readings: a link means that "
         caption += "one sensor helps to forecast another, not that it is a cause."
-        if model.method == DEFAULT and "network" not in model.weights_:
-            caption += " The forecast does not use it, since other methods validated better."
         yield plot.graph(data, model.graph(data)), caption
 
 

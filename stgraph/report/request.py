@@ -121,6 +121,9 @@ class Request:
             found["Region"] = self.grid.region.name.replace("\\", "/").rpartition("/")[2]
         if asked.above is not None:
             found["Limit value"] = f"{asked.above:g} {self.data.unit or ''}".strip()
+        schema = self.model.model_.schema
+        if inputs := [*schema.known, *schema.past, *getattr(self.model, "covariate_names", ())]:
+            found["Inputs"] = ", ".join(dict.fromkeys(inputs))
         if asked.quantiles:
             found["Quantiles"] = ", ".join(f"{p:g}" for p in asked.quantiles)
         return found

@@ -36,7 +36,8 @@ def method_in_use(model: Estimator) -> str:
 def _ranked(scores: pd.DataFrame, model: Estimator, ours: str) -> Table:
     def meaning(name: str) -> str:
         if name in model.methods:
-            return model.method_class(name).summary
+            summary = model.method_class(name).summary
+            return summary[:1].upper() + summary[1:]
         return {DEFAULT: "The blend", BLEND: "The methods, by their weights"}.get(name, "")
 
     scores = scores.sort_values(scores.columns[0], kind="stable")

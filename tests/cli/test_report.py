@@ -38,7 +38,7 @@ class Page(HTMLParser):
     ("job", "drawn"),
     [
         ("krige --at p.csv --method kriging", ["Uncertainty", NAMES["P01"]]),
-        ("forecast --horizon 4 --steps 2", [NAMES["S01"], "most probable links"]),
+        ("forecast --horizon 4 --method tpgcn --steps 2", [NAMES["S01"], "most probable links"]),
         ("coldstart --horizon 4 --method shifted-mean", [NAMES["S13"], "References of"]),
         ("impute --method shifted-mean", ["Filled", "References of"]),
     ],
@@ -110,7 +110,7 @@ def test_the_header_has_the_blend_and_the_page_names_a_stuck_sensor(folder):
     page = Page("a.html")
     assert f"method: default ({model.chosen_}" in page.text
     assert all(f"{weight:.0%}" in page.text for weight in model.weights_.values())
-    assert model.method_class("idw").summary in page.text
+    assert model.method_class("idw").summary[1:] in page.text
     assert "1 sensor looks faulty" in page.text and "Suspect sensor" in page.pictures[0]
 
 
