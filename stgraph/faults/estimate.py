@@ -153,12 +153,14 @@ def estimate(series: np.ndarray, order: np.ndarray) -> Estimates:
         votes = z[references[block]] * slope + intercept
         lower, middle, upper = _middle_votes(votes)
         voted = (lower + middle + upper) / 3
+        fitted = z[block, rows]
         if resting[block].any():
-            # That it is dry everywhere says nothing about a gauge.
-            voted[
-                resting[block] & (2 * resting[references[block]].sum(1) >= references.shape[1])
-            ] = np.nan
-        slope, intercept = _robust_line(voted[:, rows], z[block, rows])
+            # That it is dry everywhere says nothing about a gauge, and zeros that few others
+            # share would fit a flat line exactly.
+            shared = resting[references[block]].sum(1) / max(references.shape[1], 1)
+            voted[resting[block] & (shared >= 0.5)] = np.nan
+            fitted[resting[block, rows] & (shared[:, rows] < 0.25)] = np.nan
+        slope, intercept = _robust_line(voted[:, rows], fitted)
         expected[block] = slope * voted + intercept
         usual = _short_term_noise(z[block, rows] - expected[block, rows])
         noise[block] = np.hypot(np.maximum(usual, _LEAST_NOISE), slope * (upper - lower) / 2)
