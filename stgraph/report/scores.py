@@ -86,7 +86,7 @@ def details(evaluation: Evaluation) -> list[Table]:
 def options(model: Estimator) -> dict[str, Any]:
     """The options that were set, less those that only a method that did not run would read."""
     ran = {*model.validation_, *model.weights_}
-    read: dict[bool, set[str]] = {True: set(), False: set()}
+    read: dict[bool, set[str]] = {True: {"method"}, False: set()}
     for name in model.methods:
         read[name in ran] |= {each.name for each in dataclasses.fields(model.method_class(name))}
     return {

@@ -54,7 +54,9 @@ def why_no_raster(model: "Kriger", data: SensorData, grid: Grid) -> str | None:
         return f"{method} cannot fill a raster: its estimates depend on the other places"
     if data.edges is not None and any(kind.uses_edges for kind in model.kinds):
         return f"a raster's cells have no edges: leave the edges out, {instead}"
-    for name in model.covariate_names:
+    if model.known:
+        return f"a raster's cells have no inputs: leave {option('known')} out, {instead}"
+    for name in model.site_covariates(data):
         if name not in grid.covariates:
             given = option("covariates", {name: "FILE.tif"})
             return f"a raster's cells have no {name!r}: give the grid {given}, {instead}"

@@ -131,3 +131,16 @@ def test_a_raster_without_a_cell_is_refused(data, model, tmp_path):
     grid = grid_of(data, elevation=lambda places: np.full(len(places), np.nan))
     with pytest.raises(sg.InputError, match="no cell"):
         sg.krige_raster(model, data, grid, tmp_path / "a.tif")
+
+
+def test_cells_take_a_channel_as_a_covariate_but_have_no_known_inputs(data, tmp_path):
+    values = np.concatenate([data.values, np.roll(data.values, 1, axis=0)], axis=2)
+    both = dataclasses.replace(data, values=values, channels=("temperature", "before"))
+    options, grid = {"method": "universal-kriging", "verbose": False}, sg.Grid.around(data, "30km")
+    model = sg.Kriger(covariates="before", **options).fit(both)
+    sg.krige_raster(model, both, grid, tmp_path / "a.tif", per="all")
+    with rasterio.open(tmp_path / "a.tif") as file:
+        expected = model.predict(both, grid.places(), per="all")["estimate"]
+        np.testing.assert_allclose(file.read(1).ravel(), expected, atol=1e-3)
+    with pytest.raises(sg.InputError, match="no inputs"):
+        sg.krige_raster(sg.Kriger(known=["before"], **options), both, grid, tmp_path / "a.tif")
