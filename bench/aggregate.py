@@ -243,7 +243,7 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
         graph = graphs.knn(nodes, degree)
         yield _case(f"degree {degree}", graph, batch, 64, device, dtype=torch.bfloat16)
     rng = np.random.default_rng(0)
-    for _ in range(4):
+    for _ in range(10):  # the kernels were tuned on the first four
         nodes, channels = int(10 ** rng.uniform(2, 4)), int(2 ** rng.uniform(1, 7))
         batch, degree = max(2_000_000 // (nodes * channels), 1), int(rng.integers(3, 24))
         yield _case(f"degree {degree}, drawn", graphs.knn(nodes, degree), batch, channels, device)

@@ -209,7 +209,7 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
     yield _case("degree 8", graph, 2000, device)
     yield _case("degree 8", graph, 1, device)
     rng = np.random.default_rng(0)
-    for _ in range(3):
+    for _ in range(7):  # the kernel was tuned on the first three
         nodes, degree = int(10 ** rng.uniform(2.5, 4.3)), int(rng.integers(3, 24))
         queries = int(2 ** rng.uniform(2, 7))
         yield _case(f"degree {degree}, drawn", graphs.knn(nodes, degree), queries, device)

@@ -39,9 +39,22 @@ STG_INLINE Vec<T> splat(T value) {
   return value - Vec<T>{};
 }
 
+template <class T>
+STG_INLINE Vec<T> lane_numbers() {
+  Vec<T> numbers{};
+  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
 // What a vector of T is in registers: floats for the 16-bit float types, else T itself.
 template <class T>
 using Wide = std::conditional_t<std::is_class_v<T>, float, T>;
+
+// Rounds as BFloat16 does, into the low half of each lane.
+STG_INLINE Vec<uint32_t> bfloat16_bits(Vec<float> value) {
+  const auto bits = Vec<uint32_t>(value);
+  return value == value ? (bits + 0x7fff + ((bits >> 16) & 1)) >> 16 : splat<uint32_t>(0x7fc0);
+}
 
 namespace detail {
 
@@ -77,9 +90,7 @@ STG_INLINE Vec<Wide<T>> widen(Stored<T> stored) {
 template <class T>
 STG_INLINE Stored<T> narrow(Vec<Wide<T>> value) {
   if constexpr (std::is_same_v<T, BFloat16>) {
-    const auto bits = Vec<uint32_t>(value);
-    const auto rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-    return __builtin_convertvector(value == value ? rounded : splat<uint32_t>(0x7fc0), Bits16);
+    return __builtin_convertvector(bfloat16_bits(value), Bits16);
   } else if constexpr (std::is_same_v<T, Half>) {
 #if defined(__AVX512F__)
     return Bits16(_mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT));
@@ -150,9 +161,11 @@ STG_INLINE Vec<Wide<T>> load_partial(const T* source, int count) {
 #else
   if (count == kLanes<Wide<T>>) return load(source);
 #if defined(__AVX2__)
-  if constexpr (sizeof(T) >= 4) {
-    const auto words = Vec<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count * sizeof(T) / 4);
-    return Stored(_mm256_maskload_epi32(reinterpret_cast<const int*>(source), __m256i(words)));
+  if constexpr (sizeof(Stored) == 32) {
+    if (count * sizeof(T) % 4 == 0) {
+      const auto words = Vec<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count * sizeof(T) / 4);
+      return Stored(_mm256_maskload_epi32(reinterpret_cast<const int*>(source), __m256i(words)));
+    }
   }
 #endif
   Stored stored{};
@@ -171,10 +184,19 @@ STG_INLINE void store_partial(T* target, Vec<Wide<T>> value, int count) {
   else
     _mm256_mask_storeu_epi8(target, bytes, __m256i(stored));
 #else
-  if (count == kLanes<Wide<T>>)
-    memcpy(static_cast<void*>(target), &stored, sizeof stored);
-  else if (count > 0)
-    memcpy(static_cast<void*>(target), &stored, count * sizeof(T));
+  // Half the lanes or more go as two halves that overlap, which spares a call.
+  constexpr size_t half = sizeof stored / 2;
+  const size_t bytes = count * sizeof(T);
+  char* to = reinterpret_cast<char*>(target);
+  const char* from = reinterpret_cast<const char*>(&stored);
+  if (bytes == sizeof stored) {
+    memcpy(to, from, sizeof stored);
+  } else if (bytes >= half) {
+    memcpy(to, from, half);
+    memcpy(to + bytes - half, from + bytes - half, half);
+  } else if (count > 0) {
+    memcpy(to, from, bytes);
+  }
 #endif
 }
 

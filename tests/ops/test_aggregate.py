@@ -198,3 +198,23 @@ def test_the_twin_keeps_no_messages_for_backward(learned):
         aggregate(x, graph, direction="both")
         aggregate(x[:4], graph.with_weight(graph.weight.detach()))  # in one piece
     assert sum(saved.values()) < 3 * x.nbytes
+
+
+@pytest.mark.parametrize("target", INSTRUCTION_SETS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize(("channels", "direction"), [(8, "in"), (19, "both"), (97, "out")])
+def test_a_row_has_the_same_bits_alone_and_in_a_long_batch(target, dtype, channels, direction):
+    """A long batch on a graph of many edges takes the CPU's kernel of panels."""
+    torch.manual_seed(0)
+    graph = random_graph(40, 600, hub=True, spare=3).to(dtype=torch.float32)
+    x = torch.randn(65 + 32 * torch.get_num_threads(), 40, channels).to(dtype)
+
+    def results(x):
+        y = aggregate(x.requires_grad_(), graph, direction=direction)
+        return y, torch.autograd.grad(y, x, y)[0]
+
+    with running_on(target):
+        together = results(x)
+        for row in (0, 33, -1):
+            alone = results(x[row].detach())
+            torch.testing.assert_close([t[row] for t in together], alone, rtol=0, atol=0)

@@ -73,7 +73,23 @@ def assert_matches_networkx(graph, seeds, device):
         assert l1_error(row, torch.tensor([ranks[i] for i in range(graph.num_nodes)])) < 2e-6
 
 
+def nearest(nodes, degree):
+    """Almost symmetric, so that momentum helps."""
+    points = torch.rand(nodes, 2)
+    return Graph.from_coordinates(points, geographic=False, k=degree).to(dtype=torch.float64)
+
+
+def nearest_beside_a_cycle():
+    """Momentum helps at first. Then the little mass that reaches the cycle makes it diverge."""
+    weak_tie = torch.zeros(105, 105, dtype=torch.float64)
+    weak_tie[:100, 100] = 1e-4
+    parts = nearest(100, 5).to_dense(), chain(5, closed=True).to_dense()
+    return Graph.from_dense(torch.block_diag(*parts) + weak_tie)
+
+
 GRAPHS = {
+    "nearest": lambda: nearest(150, 6),
+    "nearest beside a cycle": nearest_beside_a_cycle,
     "dead ends": lambda: random_graph(60, 90),
     "hub": lambda: random_graph(60, 400, hub=True),
     "cycle": lambda: chain(150, closed=True),
@@ -94,6 +110,8 @@ def test_tol_bounds_the_error_against_a_dense_solve(native, name, restart, tol):
     graph, spread = graph.to(native), weights(5, n, density=0.3)
     every = rwr(graph, torch.arange(n, device=native), **walk)
     assert l1_error(every, solve(dense, torch.eye(n), restart)) <= tol
+    first = rwr(graph, torch.arange(2, device=native), **walk)  # too few for LU factors
+    assert l1_error(first, solve(dense, torch.eye(n)[:2], restart)) <= tol
     assert l1_error(rwr(graph, spread.to(native), **walk), solve(dense, spread, restart)) <= tol
     attached = rwr_attached(graph, spread.to(native), **walk)
     assert l1_error(attached, solve_attached(dense, spread, restart)) <= tol

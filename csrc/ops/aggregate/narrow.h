@@ -9,11 +9,12 @@
 
 namespace stg::STG_ISA::narrow {
 
-constexpr int kMaxChannels = 8;  // half the lanes of the widest vector
+constexpr int kMaxChannels = 8;  // with more, the wide kernels have full enough vectors
 constexpr int kBlockCells = kBlockNodes * 2 * kMaxChannels;
 
 inline bool suits(const AggregateArgs& args, int lanes) {
-  return args.nodes > 0 && args.channels > 0 && args.channels <= lanes / 2 &&
+  return args.nodes > 0 && args.channels > 0 &&
+         args.channels <= std::min(lanes - 1, kMaxChannels) &&
          args.batch > 4 * ceil_div(args.channels, 4);
 }
 
@@ -309,7 +310,8 @@ void with_kernels(const AggregateArgs& args, const Context& context, const Body&
   int64_t height = 1;
   while (2 * height * args.channels <= 4 && height * kLanes<A> < args.batch) height *= 2;
   const int64_t span = height * args.channels;
-  switch (ceil_div(span, ceil_div(span, 4))) {
+  switch (span == 5 || span == 6 ? 6 : ceil_div(span, ceil_div(span, 4))) {
+    case 6: return body(Kernels<A, 6>(args, context, height));
     case 4: return body(Kernels<A, 4>(args, context, height));
     case 3: return body(Kernels<A, 3>(args, context, height));
     default: return body(Kernels<A, 2>(args, context, height));

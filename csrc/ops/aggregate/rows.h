@@ -58,25 +58,23 @@ void parallel_rows(const Context& context, const Csr& a, const Csr& b, int64_t c
 
 // The rows that carry the gradient back to x, with their weights copied into row order: looked up
 // by edge, they would miss the cache again for each batch row. Without a mask the scale is the same
-// for every batch row, and is multiplied in.
+// for every batch row, and is multiplied in. For a single batch row nothing is copied.
 template <class A>
 class Receivers {
  public:
   Receivers(const AggregateArgs& args, const Context& context)
       : lists{args.receivers(0), args.receivers(args.sides - 1)},
-        weights(new A[args.sides * args.capacity]) {
-    const A *weight = static_cast<const A*>(args.weight), *scale = static_cast<A*>(args.scale);
-    for (int64_t side = 0; side < args.sides; ++side) {
+        weight(static_cast<const A*>(args.weight)),
+        scale(args.mask ? nullptr : static_cast<const A*>(args.scale)),
+        sides(args.sides),
+        copies(args.batch > 1 ? new A[args.sides * args.capacity] : nullptr) {
+    for (int64_t side = 0; copies && side < sides; ++side) {
       const Csr csr = lists[side];
-      A* target = weights.get() + side * args.capacity;
+      A* target = copies.get() + side * args.capacity;
       parallel_shares(context, args.capacity, 1 << 14, [&](int64_t begin, int64_t end, int) {
-        const int64_t sides = args.sides;
-        const bool scaled = !args.mask;
         for (int64_t k = begin; k < end; ++k) {
           const int32_t i = csr.node[k], edge = csr.edge[k];
-          target[k] = !csr.in_range(i, edge) ? 0
-                      : scaled               ? weight[edge] * scale[i * sides + side]
-                                             : weight[edge];
+          target[k] = csr.in_range(i, edge) ? look_up(side, i, edge) : 0;
         }
       });
     }
@@ -86,16 +84,27 @@ class Receivers {
   template <class Visit>
   STG_INLINE void for_each(int64_t side, int64_t row, const Visit& visit) const {
     const Csr csr = lists[side];
-    const A* weight = weights.get() + side * csr.capacity;
+    if (!copies) {
+      return for_each_neighbour(csr, row, [&](int64_t i, int64_t edge) STG_INLINE_LAMBDA {
+        visit(i, look_up(side, i, edge));
+      });
+    }
+    const A* copy = copies.get() + side * csr.capacity;
     for (int64_t k = csr.start(row), end = csr.start(row + 1); k < end; ++k) {
       const uint32_t i = csr.node[k];
-      if (__builtin_expect(i < uint32_t(csr.nodes) && i != row, 1)) visit(int64_t(i), weight[k]);
+      if (__builtin_expect(i < uint32_t(csr.nodes) && i != row, 1)) visit(int64_t(i), copy[k]);
     }
   }
 
  private:
+  STG_INLINE A look_up(int64_t side, int64_t receiver, int64_t edge) const {
+    return scale ? weight[edge] * scale[receiver * sides + side] : weight[edge];
+  }
+
   const Csr lists[2];
-  const std::unique_ptr<A[]> weights;
+  const A *const weight, *const scale;
+  const int64_t sides;
+  const std::unique_ptr<A[]> copies;
 };
 
 }  // namespace stg::STG_ISA

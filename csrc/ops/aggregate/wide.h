@@ -1,69 +1,9 @@
 // The CPU kernels for many channels: a vector holds channels of one node in one batch row.
 #pragma once
 
-#include "ops/aggregate/rows.h"
+#include "ops/aggregate/runs.h"
 
 namespace stg::STG_ISA::wide {
-
-constexpr int kMaxVectors = 4;
-constexpr int64_t kBlockRows = 64;  // for_each_row has a bit for each
-
-// A run of channels that stays in registers: V vectors, the last of which may be partly used.
-template <class A, int V>
-struct Run {
-  static constexpr int vectors = V;
-  int64_t first, last_offset = (V - 1) * kLanes<A>;
-  int last_lanes;
-
-  // With `overlap`, the last of several vectors is moved back to end where the run does.
-  Run(int64_t first, int lanes, bool overlap) : first(first), last_lanes(lanes) {
-    if (V == 1 || !overlap) return;
-    last_offset -= kLanes<A> - lanes;
-    last_lanes = kLanes<A>;
-  }
-
-  template <class T>
-  STG_INLINE Vec<A> read(const T* start, int v) const {
-    return v < V - 1 ? load(start + v * kLanes<A>) : load_partial(start + last_offset, last_lanes);
-  }
-  // Quicker, where the last vector overlaps or the rows are padded.
-  template <class T>
-  STG_INLINE Vec<A> read_whole(const T* start, int v) const {
-    return V > 1 && v == V - 1 ? load(start + last_offset) : read(start, v);
-  }
-  template <class T>
-  STG_INLINE void write(T* start, int v, Vec<A> value) const {
-    if (v < V - 1)
-      store(start + v * kLanes<A>, value);
-    else
-      store_partial(start + last_offset, value, last_lanes);
-  }
-  // Neighbours are read in no order that the hardware could predict, so the coming rows are fetched
-  // while these are worked on.
-  template <class T>
-  STG_INLINE void prefetch(const T* start) const {
-    for (int c = 0; c < V * kLanes<A>; c += 64 / sizeof(T)) __builtin_prefetch(start + c, 0, 2);
-  }
-};
-
-// Calls body(run, begin, end) on a few nodes at a time, whose rows stay in cache from run to run.
-template <class A, class Body>
-void for_each_block(int64_t begin, int64_t end, int64_t channels, bool overlap, const Body& body) {
-  constexpr int lanes = kLanes<A>, widest = kMaxVectors * lanes;
-  for (; begin < end; begin += kBlockRows) {
-    const int64_t stop = std::min(begin + kBlockRows, end);
-    for (int64_t c = 0; c < channels; c += widest) {
-      const int count = int(std::min<int64_t>(channels - c, widest)),
-                last_lanes = (count - 1) % lanes + 1;
-      switch (ceil_div(count, lanes)) {
-        case 1: body(Run<A, 1>(c, last_lanes, overlap), begin, stop); break;
-        case 2: body(Run<A, 2>(c, last_lanes, overlap), begin, stop); break;
-        case 3: body(Run<A, 3>(c, last_lanes, overlap), begin, stop); break;
-        case 4: body(Run<A, 4>(c, last_lanes, overlap), begin, stop); break;
-      }
-    }
-  }
-}
 
 // Calls body(node) on a block. With one vector an edge, most time would go on mispredicting where
 // short rows end, so rows of one length are taken together.
@@ -116,11 +56,12 @@ void for_each_part(const AggregateArgs& args, const Context& context, const void
                    int64_t slots, const Csr& a, const Csr& b, const Body& body) {
   using A = Acc<T>;
   if (args.channels == 0) return;
-  const int64_t channels = args.channels, vectors = ceil_div(channels, kLanes<A>);
+  const int64_t channels = args.channels,
+                vectors = ceil_div(channels, Word<T>::kChannels) * Word<T>::kVectors;
   const int64_t height = rows_per_run(vectors), bands = ceil_div(args.batch, height);
-  // Vectors as long as a cache line load at half speed unless aligned, which repays a copy.
+  // Wide vectors load at half speed unless aligned, which repays a copy.
   const int64_t cells = height * slots * vectors;
-  const bool pad = kLanes<A> * sizeof(T) == 64 && channels % kLanes<A> != 0 &&
+  const bool pad = kVectorBytes > 16 && sizeof(T) >= 4 && channels % kLanes<A> != 0 &&
                    a.start(args.nodes) >= 8 * args.nodes && bands >= context.threads &&
                    cells <= 1 << 16;
   const std::unique_ptr<Cell<A>[]> copies(pad ? new Cell<A>[context.threads * cells] : nullptr);
@@ -132,7 +73,7 @@ void for_each_part(const AggregateArgs& args, const Context& context, const void
     const int64_t lead = index + 1 < bands ? height * slots * channels : 1 << 15;
     Band<T> band{first, last, slots, values, channels, values + lead};
     if (pad) band.pad(vectors * kLanes<A>, reinterpret_cast<T*>(&copies[thread * cells]));
-    for_each_block<A>(begin, end, channels, !pad, [&](auto run, int64_t from, int64_t to) {
+    for_each_block<T>(begin, end, channels, !pad, [&](auto run, int64_t from, int64_t to) {
       constexpr int R = rows_per_run(decltype(run)::vectors);
       if (first < last) return body(run, std::integral_constant<int, R>{}, band, from, to);
       body(run, std::integral_constant<int, 1>{}, band, from, to);
@@ -149,7 +90,7 @@ STG_INLINE P* pick(bool choose, P* chosen, P* other) {
 }
 
 template <class T>
-alignas(64) inline constexpr T kZeros[kMaxVectors * kLanes<Acc<T>>] = {};
+alignas(64) inline constexpr T kZeros[kMaxWords<T> * Word<T>::kChannels] = {};
 template <class A>
 inline constexpr A kZeroOrOne[2] = {0, 1};
 
@@ -194,7 +135,8 @@ STG_NOINLINE void forward_block(const AggregateArgs& args, int64_t side, Run run
         s = scale_for(divisor[r], normalize);
         if (keep_scale) scale[r][i * sides] = s;
       }
-      STG_EACH(v, Run::vectors) run.write(y[r] + i * sides * channels, v, sum[r][v] * s);
+      STG_EACH(v, Run::vectors) sum[r][v] *= s;
+      run.write(y[r] + i * sides * channels, sum[r]);
     }
   });
 }
@@ -244,8 +186,8 @@ STG_NOINLINE void grad_x_block(const AggregateBackwardArgs& args,
     }
     STG_EACH(r, R) {
       const Bits keep = Bits{} - int(!masked || mask[r][j]);
-      T* target = grad_x[r] + j * channels;
-      STG_EACH(v, Run::vectors) run.write(target, v, Vec<A>(Bits(sum[r][v]) & keep));
+      STG_EACH(v, Run::vectors) sum[r][v] = Vec<A>(Bits(sum[r][v]) & keep);
+      run.write(grad_x[r] + j * channels, sum[r]);
     }
   });
 }
@@ -276,17 +218,25 @@ STG_NOINLINE void grad_weight_block(const AggregateBackwardArgs args, int64_t si
     const int64_t slot = i * args.sides + side,
                   at = b * size * args.sides + slot * channels + run.first;
     const A s = scale[slot];
-    Vec<A> grad[Run::vectors], mean[Run::vectors] = {};
-    STG_EACH(v, Run::vectors) {
-      grad[v] = run.read(static_cast<const T*>(args.grad_y) + at, v);
-      if (args.normalize) mean[v] = run.read(static_cast<const T*>(args.y) + at, v);
+    Vec<A> grad[Run::vectors];
+    STG_EACH(v, Run::vectors) grad[v] = run.read(static_cast<const T*>(args.grad_y) + at, v);
+    const auto dot = [&](const T* row) STG_INLINE_LAMBDA {
+      Vec<A> sums[2] = {};
+      STG_EACH(v, Run::vectors) sums[v % 2] += grad[v] * run.read(row, v);
+      return Run::vectors > 1 ? sums[0] + sums[1] : sums[0];
+    };
+    const Vec<A> mean = args.normalize ? dot(static_cast<const T*>(args.y) + at) : Vec<A>{};
+    const auto add = [&](int64_t edge, A factor, const T* row) STG_INLINE_LAMBDA {
+      total[edge] += factor * reduce_sum(dot(opaque(row)) - mean);
+    };
+    if (!mask) {
+      for_each_neighbour(csr, i, [&](int64_t j, int64_t edge) STG_INLINE_LAMBDA {
+        add(edge, s, x + j * channels);
+      });
+      continue;
     }
     for_each_neighbour(csr, i, [&](int64_t j, int64_t edge) STG_INLINE_LAMBDA {
-      const bool present = !mask || mask[j];
-      const T* row = pick(present, x + j * channels, kZeros<T>);
-      Vec<A> dot{};
-      STG_EACH(v, Run::vectors) dot += grad[v] * (run.read(row, v) - mean[v]);
-      total[edge] += s * kZeroOrOne<A>[present] * reduce_sum(dot);
+      add(edge, s * kZeroOrOne<A>[mask[j]], pick(mask[j], x + j* channels, kZeros<T>));
     });
   }
 }
@@ -301,7 +251,7 @@ void grad_weight(const AggregateBackwardArgs& args, const Context& context) {
                     A* total = static_cast<A*>(args.grad_weight) + group * args.capacity;
                     for (int64_t b = args.batch * group / args.groups;
                          b < args.batch * (group + 1) / args.groups; ++b) {
-                      for_each_block<A>(begin, end, args.channels, false,
+                      for_each_block<T>(begin, end, args.channels, false,
                                         [&](auto run, int64_t from, int64_t to) {
                                           grad_weight_block<T>(args, side, b, run, from, to, total);
                                         });

@@ -14,13 +14,6 @@
 
 namespace stg::STG_ISA {
 
-template <class T>
-STG_INLINE Vec<T> lane_numbers() {
-  Vec<T> numbers{};
-  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
-  return numbers;
-}
-
 template <class A>
 struct VectorMath {
   using Real = A;

@@ -1,5 +1,7 @@
 // Random walk with restart, parallel over panels of queries, or over rows when panels are few. How
 // the queries are grouped never depends on the thread count, so neither do the bits.
+#include <optional>
+
 #include "ops/rwr/panel.h"
 
 namespace stg::STG_ISA {
@@ -8,6 +10,9 @@ namespace {
 using walk::Walker;
 
 constexpr int64_t kMemoryBudget = int64_t{1} << 30;  // for the workers' buffers, beyond the first
+constexpr int64_t kMostFactoredNodes = 2048, kFactoredNodesPerQuery = 16;
+constexpr double kLeastFactoredRestart =
+    1e-3;  // a pivot is at least this, and must survive rounding
 
 template <class T>
 class Solver {
@@ -85,12 +90,28 @@ class Solver {
     return true;
   }
 
+  // Each attached query has a matrix of its own. Top-k lists iterate too, since the rounding of
+  // factors would part the scores of nodes that are alike.
+  std::optional<BandFactors<T>> factorise(Region<T>& region) const {
+    if (args_.attached || args_.gradient || args_.index) return {};
+    if (args_.nodes > std::min(kMostFactoredNodes, kFactoredNodesPerQuery * args_.queries))
+      return {};
+    if (args_.restart < kLeastFactoredRestart) return {};
+    region.cover(true);
+    region.build(1);
+    BandFactors<T> factors(region);
+    if (!factors.pays(args_.queries, args_.max_steps)) return {};
+    factors.factorise();
+    return factors;
+  }
+
   // With `local`, each worker lays out its own region for each query. Otherwise all share one.
   void solve_panels(Region<T>& shared, bool local, const RowLoops<T>& loops) {
     const int64_t width = loops.width, row_bytes = width * sizeof(T);
     const int32_t window = std::min<int64_t>(Region<T>::kMaxWindow, 8192 / row_bytes);
-    if (!local) {
-      shared.cover();
+    const auto factors = local ? std::nullopt : factorise(shared);
+    if (!local && !factors) {
+      shared.cover(false);
       shared.build(window);
     }
 
@@ -104,7 +125,7 @@ class Solver {
     std::vector<Panel<T>> panels;
     std::vector<Region<T>> regions;
     for (int worker = 0; worker < workers; ++worker) {
-      panels.emplace_back(args_, loops);
+      panels.emplace_back(args_, loops, factors ? &*factors : nullptr);
       if (local && worker > 0) regions.emplace_back(args_);
     }
     const Context over_panels{workers, nullptr};

@@ -3,6 +3,7 @@
 
 #include "cpu/pages.h"
 #include "cpu/parallel.h"
+#include "ops/rwr/momentum.h"
 #include "ops/rwr/rows.h"
 
 namespace stg::STG_ISA {
@@ -15,8 +16,10 @@ class Panel {
   static constexpr int32_t kBlock = 256;
 
  public:
-  Panel(const RwrArgs& args, const RowLoops<T>& loops)
+  // Without `factors`, it iterates.
+  Panel(const RwrArgs& args, const RowLoops<T>& loops, const BandFactors<T>* factors)
       : args_(args),
+        factors_(factors),
         loops_(loops),
         width_(loops.width),
         places_(args.index ? std::min(args.columns, args.nodes) : 0),
@@ -37,7 +40,7 @@ class Panel {
     first_ = first;
     lanes_ = std::min(width_, args_.queries - first);
     load();
-    const T* const result = iterate(schedule, context);
+    const T* const result = factors_ ? substitute() : iterate(schedule, context);
     if (args_.gradient)
       store_gradients(result);
     else if (args_.index)
@@ -81,13 +84,22 @@ class Panel {
       touch(walk::kSeeded, region.row_of[node])[lane] =
           walk::adjoint_source<T>(args_, walkers_[lane], first_ + lane, node);
     });
-    loops_.start(args_, region, vectors_);
+    if (!factors_) loops_.start(args_, region, vectors_);
+  }
+
+  // Scaling the rows to sum to 1 returns the mass of dead ends to the seeds.
+  const T* substitute() {
+    for (int32_t row = 0; row < region_->size; ++row) touch(walk::kSeeded, row);
+    loops_.solve(*factors_, vectors_.seed, sums_.get());
+    for (int lane = 0; lane < lanes_; ++lane) walkers_[lane].finish(args_, sums_[lane]);
+    return vectors_.seed;
   }
 
   const T* iterate(const walk::Schedule& schedule, const Context& context) {
     const auto sweep = args_.gradient ? loops_.adjoint : loops_.forward;
     alignas(kVectorBytes) T gain[RowLoops<T>::kMaxWidth] = {};
     walk::Step step;
+    walk::MomentumTrial trial(args_, region_->closed);
     for (step.start(schedule); !step.is_over();) {
       for (int lane = 0; lane < lanes_; ++lane) gain[lane] = walkers_[lane].gain(args_);
       const int64_t rows = region_->rows_within(step.number), blocks = ceil_div(rows, kBlock);
@@ -99,27 +111,32 @@ class Panel {
               sweep(*region_, vectors_, step, gain, first, last, &sums_[2 * block * width_]);
             }
           });
-      step.advance(args_, !args_.gradient && end_sweep(step, blocks));
+      const double excess = args_.gradient ? HUGE_VAL : end_sweep(step, blocks);
+      const walk::SweepKind kind = step.kind();
+      if (!args_.gradient && kind & walk::kChecked) trial.observe(step, excess);
+      step.advance(args_, kind == walk::kChecked && excess <= 1);
     }
     return vectors_.after(step.schedule.steps);
   }
 
-  // True if every query has converged.
-  bool end_sweep(const walk::Step& step, int64_t blocks) {
+  // The largest of the queries' excesses; see Walker::end_sweep.
+  double end_sweep(const walk::Step& step, int64_t blocks) {
     double sums[2 * RowLoops<T>::kMaxWidth];
     std::fill_n(sums, 2 * width_, 0);
     for (int64_t block = 0; block < blocks; ++block) {
       for (int64_t i = 0; i < 2 * width_; ++i) sums[i] += sums_[2 * block * width_ + i];
     }
     const double *change = sums, *mass = sums + width_;
-    bool converged = true;
+    double excess = 0;
     for (int lane = 0; lane < lanes_; ++lane) {
-      if (step.is_last())
+      if (step.is_last()) {
         walkers_[lane].finish(args_, mass[lane]);
-      else
-        converged &= walkers_[lane].advance(args_, step.momentum, change[lane], mass[lane]);
+      } else {
+        const double own = walkers_[lane].end_sweep(args_, step.momentum, change[lane], mass[lane]);
+        excess = std::max(excess, own == own ? own : HUGE_VAL);
+      }
     }
-    return converged;
+    return excess;
   }
 
   void store_scores(const T* result) const {
@@ -165,6 +182,7 @@ class Panel {
   }
 
   const RwrArgs& args_;
+  const BandFactors<T>* factors_;
   const RowLoops<T> loops_;
   const int64_t width_, places_;
   Buffer<T> values_, sums_;

@@ -36,6 +36,7 @@ class Region {
   Buffer<int32_t> node_of, start;
   Buffer<walk::Entry<T>> entries;  // row r has those from start[r] to start[r + 1]
   int32_t size = 0;
+  bool closed = false;  // no edge leaves it, so it serves for any number of sweeps
 
   explicit Region(const RwrArgs& args)
       : row_of(args.nodes, -1),
@@ -53,19 +54,25 @@ class Region {
       const walk::Seed<T> seed(args_, query, m);
       if (seed.weight > 0) visit(seed.node);
     }
-    for (int32_t next = 0; levels_ < hops && next < size && size <= limit;) {
+    int32_t next = 0;
+    while (levels_ < hops && next < size && size <= limit) {
       const int32_t end = reach_[levels_++] = size;
-      while (next < end) expand(node_of[next++]);
+      while (next < end) expand(out_, node_of[next++]);
     }
+    closed = next == size;
     return size <= limit;
   }
 
-  // Takes in every node.
-  void cover() {
+  // Takes in every node. Following edges `both_ways` keeps every edge's ends close in the order.
+  void cover(bool both_ways) {
     clear();
+    closed = true;
+    const Csr in(args_.structure, kIncoming, args_.nodes, args_.capacity);
     for (int32_t root = 0, next = 0; root < args_.nodes; ++root) {
-      visit(root);
-      while (next < size) expand(node_of[next++]);
+      for (visit(root); next < size; ++next) {
+        expand(out_, node_of[next]);
+        if (both_ways) expand(in, node_of[next]);
+      }
     }
   }
 
@@ -113,9 +120,9 @@ class Region {
     row_of[node] = 0;
   }
 
-  void expand(int32_t node) {
-    for (int32_t k = out_.start(node), end = out_.start(node + 1); k < end; ++k) {
-      if (out_.in_range(out_.node[k], out_.edge[k])) visit(out_.node[k]);
+  void expand(const Csr& csr, int32_t node) {
+    for (int32_t k = csr.start(node), end = csr.start(node + 1); k < end; ++k) {
+      if (csr.in_range(csr.node[k], csr.edge[k])) visit(csr.node[k]);
     }
   }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/simd.h"
-#include "ops/rwr/region.h"
+#include "ops/rwr/band.h"
 
 namespace stg::STG_ISA {
 namespace {
@@ -61,6 +61,12 @@ void sweep_rows(const Region<T>& region, const walk::Vectors<T>& vectors, const 
   reinterpret_cast<Row*>(sums)[1] = sweep.mass.sum;
 }
 
+// `mass` receives the sum of the rows.
+template <class Row, class T>
+void solve_rows(const BandFactors<T>& factors, T* rows, T* mass) {
+  *reinterpret_cast<Row*>(mass) = factors.solve(reinterpret_cast<Row*>(rows));
+}
+
 template <class T>
 struct RowLoops {
   static constexpr int kMaxWidth = 4 * kLanes<T>;
@@ -68,12 +74,14 @@ struct RowLoops {
   int width;  // queries in a row
   decltype(&start_rows<walk::Lanes<T, T, 1>, T>) start;
   decltype(&sweep_rows<walk::Lanes<T, T, 1>, false, T>) forward, adjoint;
+  decltype(&solve_rows<walk::Lanes<T, T, 1>, T>) solve;
 
   // For rows of `count` values of V, which is T or a vector of T.
   template <class V, int count>
   static RowLoops of() {
     using Row = walk::Lanes<T, V, count>;
-    return {Row::kWidth, start_rows<Row, T>, sweep_rows<Row, false, T>, sweep_rows<Row, true, T>};
+    return {Row::kWidth, start_rows<Row, T>, sweep_rows<Row, false, T>, sweep_rows<Row, true, T>,
+            solve_rows<Row, T>};
   }
 };
 

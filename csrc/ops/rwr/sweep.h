@@ -71,15 +71,18 @@ STG_HD T coefficient(const RwrArgs& args, int32_t node, int32_t other, int32_t e
 }
 
 enum SweepKind : int {
-  kPlain,
-  kChecked,      // also measures its change
-  kAccelerated,  // by Chebyshev's momentum
-  kLast,         // gives x instead of z
+  kPlain = 0,
+  kChecked = 1,      // also measures the change that a plain sweep makes
+  kAccelerated = 2,  // by momentum
+  kCheckedAndAccelerated = 3,
+  kLast = 4,  // gives x instead of z
 };
 
 // The sweep that a panel is about to make, and how many it has left.
 struct Step {
   double momentum;
+  double trial_momentum;  // on a directed graph, or 0; see momentum.h
+  int trial_end;          // the first sweep after that momentum, which is checked
   Schedule schedule;
   int number;  // from 1
 
@@ -89,6 +92,8 @@ struct Step {
   STG_HD SweepKind kind() const {
     if (is_last()) return kLast;
     if (schedule.chebyshev) return number == 1 ? kPlain : kAccelerated;
+    if (trial_momentum > 0) return number % 4 == 0 ? kCheckedAndAccelerated : kAccelerated;
+    if (number == trial_end) return kChecked;
     // Checking costs a quarter of a sweep, so late in a slow walk it is done less often.
     return number % (number < 4 ? 1 : number < 24 ? 2 : 4) == 0 ? kChecked : kPlain;
   }
@@ -97,6 +102,7 @@ struct Step {
     schedule = plan;
     number = 1;
     momentum = 1;
+    trial_momentum = trial_end = 0;
   }
 
   STG_HD void advance(const RwrArgs& args, bool converged) {
@@ -104,6 +110,7 @@ struct Step {
     ++number;
     const double c = 1 - args.restart;
     momentum = kind() == kAccelerated ? 1 / (1 - c * c * momentum / (number == 2 ? 2 : 4)) : 1;
+    if (trial_momentum > 0) momentum = trial_momentum;
   }
 };
 
@@ -175,7 +182,7 @@ struct Sweep {
       mass.add(x - z);
       x = z;
     }
-    if (kind == kChecked) change = change + (x - read_whole(current + row)).abs();
+    if (kind & kChecked) change = change + (x - read_whole(current + row)).abs();
     store(row, x);
   }
 
@@ -185,9 +192,11 @@ struct Sweep {
   }
 
   STG_HD void store(int64_t row, Row x) {
-    if (kind == kAccelerated) {
-      const Row before = read_whole(next + row);
-      x = before + (x - before) * momentum;
+    if (kind & kAccelerated) {
+      // In one step: GCC would copy a named row through the stack in halves, and stall on it.
+      const T factor = momentum;
+      x = x.zip(read_whole(next + row),
+                [factor](auto now, auto before) { return before + (now - before) * factor; });
     }
     next[row] = x;
   }

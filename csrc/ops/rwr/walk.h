@@ -164,9 +164,10 @@ struct Walker {
     return args.attached ? c * hub * total / (total + 1) : args.restart + c * returned;
   }
 
-  // Ends a sweep that moved z by `change` in L1 and sent back `now_returned`. True if one more
-  // plain sweep brings the error under tol.
-  STG_HD bool advance(const RwrArgs& args, double momentum, double change, double now_returned) {
+  // Ends a sweep that moved z by `change` in L1 and sent back `now_returned`. Returns the
+  // change over that at which one more plain sweep brings the error under tol.
+  STG_HD double end_sweep(const RwrArgs& args, double momentum, double change,
+                          double now_returned) {
     const double c = 1 - args.restart;
     const double new_hub = previous_hub + momentum * (next_hub(args) - previous_hub);
     const double new_returned = previous_returned + momentum * (now_returned - previous_returned);
@@ -177,7 +178,12 @@ struct Walker {
     returned = new_returned;
     // Weak ties leave little mass on the graph, and that little must still be ranked.
     const double on_graph = args.attached ? total / (total + 1) : 1;
-    return total == 0 || c * c * change <= args.restart * args.tol * on_graph;
+    return total == 0 ? 0 : c * c * change / on_graph / (args.restart * args.tol);
+  }
+
+  // The same, and true if that sweep is all that is left to do.
+  STG_HD bool advance(const RwrArgs& args, double momentum, double change, double now_returned) {
+    return end_sweep(args, momentum, change, now_returned) <= 1;
   }
 
   // Ends the last sweep, whose entries sum to `mass`, and leaves the query's own score in `hub`.
