@@ -86,13 +86,14 @@ def krige(
 def forecast(
     files: Files,
     *,
+    origins: A[Count, _held("N", "Score only so many forecasts, evenly spread.")] = None,
     scoring: Scoring,
     settings: o.Forecasting,
     fitting: o.Fitting,
     layout: Layout,
 ) -> None:
     """Forecast from each step of the last part of the readings."""
-    _run(files, scoring, settings, fitting, layout, lambda _: {})
+    _run(files, scoring, settings, fitting, layout, lambda _: {"origins": origins})
 
 
 def coldstart(

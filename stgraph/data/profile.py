@@ -13,6 +13,8 @@ from stgraph.data.scaling import Scaler
 from stgraph.data.timeline import calendar, seasonal_periods
 
 _FOLDS = 8  # shares no factor with a week, so every fold holds all weekdays
+_FEW_FOLDS, _MANY_CELLS = 4, 10**7  # each fold is a pass over the readings
+_LEAST_BLUR = 0.15  # slots; less reaches no neighbour
 _LEAST_CORRELATION = 0.3
 _ALIKE = 3.0  # the greatest ratio between scales that count as alike
 _OTHER_UNITS = 30.0  # times the usual scale; such a sensor's z-scores must not dominate
@@ -85,7 +87,7 @@ def slot_sums(cycle: Cycle, residual: np.ndarray, known: np.ndarray) -> np.ndarr
     shape = (cycle.groups * cycle.slots, len(rows))
     member = sparse.csr_array((np.ones(len(rows), np.float32), (cycle.slot[rows], rows)), shape)
     sums = np.stack([member @ residual, member @ known]).reshape(2, cycle.groups, cycle.slots, -1)
-    if cycle.blur:
+    if cycle.blur > _LEAST_BLUR:
         sums = ndimage.gaussian_filter1d(sums, cycle.blur, axis=2, mode="wrap")
     return sums.reshape(2, shape[0], -1)
 
@@ -198,7 +200,8 @@ class Profile:
         if not self.effects:
             return features
         cycles = cycles_of(past.times, past.freq, self.periods)
-        fold = np.cumsum(np.diff(cycles[0].slot, prepend=0) < 0) % _FOLDS
+        fold = np.cumsum(np.diff(cycles[0].slot, prepend=0) < 0)
+        fold %= _FOLDS if features[..., 0].size < _MANY_CELLS else _FEW_FOLDS
         for block, scores in _scores_in_blocks(past, self.scaler):
             for index in np.unique(fold):
                 others = np.where((fold[: len(scores)] == index)[:, None], np.nan, scores)

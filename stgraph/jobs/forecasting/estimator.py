@@ -84,7 +84,7 @@ class Forecaster(Estimator):
         """`time,sensor,estimate,...,flag` for the steps after the last reading of `data`.
 
         `Outputs` describes the keywords. The flags are "suspect" where a recent reading was left
-        out as a fault, "missing-input", "fallback" for a sensor that the fit did not have, and
+        out as a fault, "no-input", "fallback" for a sensor that the fit did not have, and
         "unsupported" for one with no recent reading, or an hour or weekday that never had one.
         """
         asked, task = Outputs(**outputs), self._task

@@ -26,6 +26,7 @@ _LEADERS = 3
 _DETAILED_INPUTS = 6  # known inputs that are also read before and after, and at other sensors
 _MOST_PAST_INPUTS = 12
 _NAMED_SENSORS, _NAMED_FROM_ROWS = 200, 500  # where the trees may tell sensors apart
+_LONG_ROWS = 150
 _PEER_CELLS = 2_000_000
 
 
@@ -56,6 +57,8 @@ class Features:
 
     Attributes:
         scaler: `[1, N, C]`, of the readings on `scale`.
+        long: Whether the fit had enough rows to learn from what all sensors share in each. On
+            few rows such a feature only tells the rows apart.
         yearly: Whether the fit saw enough years to learn from the date.
         numbers, categories: `[N, any]` attributes; the first `groups` categories define peers.
         sources: Each `[2, E]`: sensors, and those whose forecasts read them.
@@ -65,6 +68,7 @@ class Features:
     scaler: Scaler
     known: KnownInputs
     periods: tuple[int, ...]
+    long: bool
     yearly: bool
     numbers: np.ndarray
     categories: np.ndarray
@@ -85,6 +89,7 @@ class Features:
             data.scaled.scaler,
             data.known,
             data.periods,
+            len(past) >= _LONG_ROWS,
             len(past) >= 1.9 * steps_per_year(past.freq),
             facts.numbers,
             categories,
@@ -181,8 +186,10 @@ class Features:
             everywhere = self.known.of(past, name, span)
             scores = everywhere[:, columns] if everywhere.shape[1] > 1 else everywhere
             recent = scores[now - np.arange(RECENT_INPUTS)[:, None]].mean(0)[:, None]
-            table.shifts.append(scores[rows] - recent)
             table.others.append(scores[rows])
+            if shared[name] and not self.long:
+                continue
+            table.shifts.append(scores[rows] - recent)
             if rank >= _DETAILED_INPUTS:
                 continue
             table.shifts.append(scores[now, None] - recent)
@@ -236,9 +243,10 @@ class Features:
     ) -> Iterator[np.ndarray]:
         """How the peers moved in the last row and in the last few."""
         parts, size = [], max(1, _PEER_CELLS // (_LAGS * len(self.numbers)))
+        peers = self._peers if self.long else self._peers[1 + self.groups :]
         for chunk in np.split(origins, range(size, len(origins), size)):
             lags = self.scores(past.latest[(chunk - np.arange(_LAGS)[:, None]).clip(0), :, 0])
             signals = [lags[0] - lags[1], lags[0] - lags[1:].mean(0)]
-            means = (self._peer_means(np.nan_to_num(x), columns, self._peers) for x in signals)
+            means = (self._peer_means(np.nan_to_num(x), columns, peers) for x in signals)
             parts.append([mean for each in means for mean in each])
         return (np.concatenate(each)[:, None] for each in zip(*parts, strict=True))

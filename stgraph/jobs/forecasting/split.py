@@ -41,7 +41,7 @@ def last_fold(
     query = Query(past, evenly_spread(origins, most), leads)
     truth = past.at(query.rows)
     # Only some sensors of a large network are scored, as its cells are too many.
-    few = evenly_spread(np.flatnonzero(scored), 2 * _MOST_CELLS // max(query.rows.size, 1) + 1)
+    few = evenly_spread(np.flatnonzero(scored), _MOST_CELLS // max(query.rows.size, 1) + 1)
     truth[..., np.setdiff1d(np.arange(sensors), few)] = np.nan
     truth = np.where(np.isinf(past.age(query.origins))[:, None], np.nan, truth)
     if np.isnan(truth).all():

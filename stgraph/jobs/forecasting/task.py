@@ -72,6 +72,8 @@ class ForecastTask(Task[Query]):
     growth: np.ndarray
     floored: bool = False
 
+    confidence = 0.95  # forecasts overlap, so the held-out units are not quite independent
+
     def past(self, data: SensorData) -> Past:
         return with_channels(past_of(data, self.ids, int(self.leads[-1])), self.channels)
 
@@ -80,7 +82,7 @@ class ForecastTask(Task[Query]):
         clock = calendar(past.times[query.rows.ravel()], past.freq)
         closed = self.closed[clock.day_of_week, clock.time_of_day].reshape(*query.rows.shape, 1)
         lowest, highest = (each[origins, None, None] for each in past.extremes)
-        flags = {} if past.guessed is None else {"missing-input": past.guessed[query.rows]}
+        flags = {} if past.guessed is None else {"no-input": past.guessed[query.rows]}
         flags["unsupported"] = (past.age(origins) >= self.window)[:, None] | closed
         return Cells(
             spread=volatility(past, origins, leads[-1], self.usual_step) * self.growth,

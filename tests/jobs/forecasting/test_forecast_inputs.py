@@ -47,7 +47,7 @@ def test_a_missing_future_input_is_flagged_or_refused():
     holed = data.with_values(data.values.copy())
     holed.values[-2, 4, 1] = np.nan
     result = model.predict(holed, level=80)
-    assert list(np.flatnonzero(result.flag == "missing-input")) == [14]
+    assert list(np.flatnonzero(result.flag == "no-input")) == [14]
     assert result.estimate[14] == pytest.approx(model.predict(data).estimate[14], rel=0.4)
     with pytest.raises(sg.InputError, match="needs the known input 'price' from 2026-03-30"):
         model.predict(data.slice(stop=-3))

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stgraph.baselines.forecasting import last_value, seasonal_value
-from stgraph.core.method import Estimate, Method
+from stgraph.core.method import Estimate
 from stgraph.core.records import record
 from stgraph.data.past import evenly_spread
 from stgraph.data.profile import Profile
 from stgraph.jobs.forecasting.inputs import KnownInputs
+from stgraph.jobs.forecasting.methods.base import Timed
 from stgraph.jobs.forecasting.query import Query, TrainingData
 from stgraph.training.run import Run
 
@@ -79,7 +80,7 @@ class Regression:
         return last_value(query.past, query.origins, target.mean)[:, None] + change * target.scale
 
 
-class Autoregression(Method[TrainingData, Query]):
+class Autoregression(Timed):
     summary = "a linear model of the latest readings, the season and the inputs"
     prior = 0.05
 

@@ -12,12 +12,13 @@ from stgraph.baselines.smoothing import (
     robust_slopes,
     seasonal_effect,
 )
-from stgraph.core.method import Estimate, Method
+from stgraph.core.method import Estimate
 from stgraph.core.records import record
 from stgraph.data.past import Past, evenly_spread
 from stgraph.data.profile import cycles_of, periods_of, scaler_of
 from stgraph.data.scaling import Scaler
 from stgraph.jobs.forecasting.inputs import KnownInputs
+from stgraph.jobs.forecasting.methods.base import Timed
 from stgraph.jobs.forecasting.query import Query, TrainingData
 from stgraph.jobs.forecasting.scales import LogScale
 from stgraph.jobs.forecasting.spread import known_mean, typical
@@ -242,7 +243,7 @@ def fit_smoother(past: Past, leads: np.ndarray) -> Smoother:
     return replace(model, excess=np.minimum(np.nan_to_num(variance) / 2, 1.0))
 
 
-class Smoothing(Method[TrainingData, Query]):
+class Smoothing(Timed):
     summary = "exponential smoothing, with seasons shared between the series"
     prior = 0.25
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stgraph.core.method import Method, NotApplicable, Split, Trained
+from stgraph.core.method import NotApplicable, Split, Trained
 from stgraph.data.past import Past, evenly_spread
 from stgraph.data.profile import Profile
 from stgraph.data.timeline import calendar
 from stgraph.errors import InputError, option
 from stgraph.jobs.forecasting import recipes
 from stgraph.jobs.forecasting.inputs import SensorFacts
+from stgraph.jobs.forecasting.methods.base import Timed, short_of_time
 from stgraph.jobs.forecasting.network import NetworkForecasts
 from stgraph.jobs.forecasting.query import Query, TrainingData
 from stgraph.jobs.forecasting.split import fold_error
@@ -54,8 +55,7 @@ def _origins(data: TrainingData) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Network(Method[TrainingData, Query]):
-    method: str = ""
+class Network(Timed):
     steps: int | None = None
     without: Sequence[str] = ()
     single_step: bool = False
@@ -81,8 +81,7 @@ class Network(Method[TrainingData, Query]):
                 f"{len(split.data.past)} rows are too few to train and validate the network with a "
                 f"window of {window} and a horizon of {leads[-1]}: shorten them or use the default"
             )
-        if self.method == "default" and run.out_of_time():
-            raise NotApplicable("no time is left for the network")
+        self.require_time(run, 1.0)
         (fold,), nodes = split.folds, past.values.shape[1]
         setup, encoding = self.setup(data).without(self.without), self.encoding(data)
         memory.require(
@@ -107,7 +106,7 @@ class Network(Method[TrainingData, Query]):
         )
 
         def finish() -> NetworkForecasts:
-            if steps < 1 or run.out_of_time():
+            if steps < 1 or short_of_time(run, 0.1):
                 return network
             return _catch_up(network, split.data, len(past), setup.continued(round(steps)), run)
 

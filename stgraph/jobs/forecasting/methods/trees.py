@@ -6,11 +6,13 @@ from functools import partial
 import numpy as np
 
 from stgraph.baselines.smoothing import robust_slopes
-from stgraph.core.method import TAIL, Estimate, Method, NotApplicable, Split, Trained
+from stgraph.core.method import TAIL, Estimate, NotApplicable, Split, Trained
+from stgraph.core.model import DEFAULT
 from stgraph.core.records import record
 from stgraph.core.trees import Trees
 from stgraph.data.past import evenly_spread
 from stgraph.jobs.forecasting.features import Features, Table
+from stgraph.jobs.forecasting.methods.base import Timed, short_of_time
 from stgraph.jobs.forecasting.query import Query, TrainingData
 from stgraph.jobs.forecasting.scales import importance
 from stgraph.jobs.forecasting.split import fold_error
@@ -55,11 +57,13 @@ class TreeForecasts:
     trust: float = 1.0
 
     def predict(self, query: Query) -> Estimate:
-        return self.predict_each(query, (self.trust,))[0]
+        return self.predict_each(query, np.arange(query.past.values.shape[1]), (self.trust,))[0]
 
-    def predict_each(self, query: Query, trusts: tuple[float, ...]) -> list[Estimate]:
+    def predict_each(
+        self, query: Query, sensors: np.ndarray, trusts: tuple[float, ...]
+    ) -> list[Estimate]:
+        """Of some `sensors`, for each of `trusts`."""
         past, origins, leads = query
-        sensors = np.arange(past.values.shape[1])
         width = max(1, _CELLS_PER_PASS // max(len(leads) * len(origins), 16))
         parts = []
         for columns in np.split(sensors, range(width, len(sensors), width)):
@@ -179,29 +183,32 @@ def _learn(data: TrainingData, candidates: np.ndarray, run: Run, share: float) -
     return TreeForecasts(features, slopes, median, spread)
 
 
-@dataclass(frozen=True)
-class BoostedTrees(Method[TrainingData, Query]):
-    method: str = ""
-
+class BoostedTrees(Timed):
     summary = "boosted trees on recent readings, seasons and inputs"
     baseline = False
     prior = 0.4
 
     def fit(self, split: Split[TrainingData, Query], run: Run) -> Trained:
-        past, blended = split.data.past, self.method == "default"
+        past, blended = split.data.past, self.method == DEFAULT
         long = len(past) >= _LONG_ROWS and past.values[..., 0].size >= _LONG_CELLS
-        if blended and ((long and not past.known) or run.out_of_time()):
+        self.require_time(run, 2.0)
+        if blended and long and not past.known:
             raise NotApplicable("trees would cost more than they add")
         if not split.folds:
             raise NotApplicable(f"{len(past)} rows are too few to validate trees on", "method")
         (fold,) = split.folds
         candidates = fold.data.candidates(run)[0]
         early = _learn(fold.data, candidates, run, 0.15 if blended else 0.4)
-        estimates = early.predict_each(fold.query, _TRUST)
+        # Only the scored sensors are forecast; each of the others repeats one of them.
+        scored = ~np.isnan(fold.truth).all((0, 1))
+        estimates = [
+            each.map(lambda x: x[..., np.cumsum(scored) - 1])
+            for each in early.predict_each(fold.query, np.flatnonzero(scored), _TRUST)
+        ]
         best = int(np.argmin([fold_error(fold, each.centre) for each in estimates]))
 
         def finish() -> TreeForecasts:
-            late = early if run.out_of_time() else _learn(split.data, candidates, run, 0.5)
+            late = early if short_of_time(run, 0.2) else _learn(split.data, candidates, run, 0.5)
             return replace(late, trust=_TRUST[best])
 
         return Trained([estimates[best]], finish)
