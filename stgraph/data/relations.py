@@ -7,13 +7,16 @@ import pandas as pd
 from scipy import sparse
 
 from stgraph import space
+from stgraph.data.candidates import find_candidates
 from stgraph.data.geometry import coordinate_columns
 from stgraph.data.scaling import Scaler
 from stgraph.data.sensor_data import SensorData
-from stgraph.errors import InputError
+from stgraph.errors import bad_option
 
 NEIGHBOURS = 8
-_CHUNK_CELLS = 1 << 22
+_CHUNK_CELLS = 1 << 20
+_ALL_PAIRS = 2000  # series; among more, each is compared with a few hundred likely ones
+_SORTINGS, _SORTED_REACH = 24, 6
 _MOST_ROWS = 4096
 
 Links = tuple[np.ndarray, np.ndarray, np.ndarray]  # from, to, weight
@@ -70,7 +73,7 @@ def attribute_table(
     for name in columns:
         if name not in table:
             have = ", ".join(map(str, table)) or "none"
-            raise InputError(f"attributes: the sensors have no column {name!r}; they have {have}")
+            raise bad_option("attributes", f"names {name!r}, but the sensors' columns are: {have}")
     return table[list(dict.fromkeys(columns))]
 
 
@@ -118,15 +121,40 @@ def _by_attributes(table: pd.DataFrame, rows: np.ndarray, pool: np.ndarray) -> L
     if not numbers and not categories:
         return _NO_LINKS
 
-    def similarity(chunk: np.ndarray) -> np.ndarray:
-        total = np.zeros((len(chunk), len(pool)), np.float32)
+    def similarity(chunk: np.ndarray, others: np.ndarray) -> np.ndarray:
+        total = np.zeros((len(chunk), others.shape[-1]), np.float32)
         for z in numbers:
-            total += np.nan_to_num(np.exp(-np.abs(z[chunk, None] - z[pool])))
+            total += np.nan_to_num(np.exp(-np.abs(z[chunk, None] - z[others])))
         for codes in categories:
-            total += codes[chunk, None] == codes[pool]
+            total += codes[chunk, None] == codes[others]
         return total / (len(numbers) + len(categories))
 
-    return _most_similar(similarity, rows, pool)
+    if len(pool) <= _ALL_PAIRS:
+        return _most_similar(similarity, rows, pool)
+    return _most_similar(similarity, rows, pool, _sorted_near(numbers, categories, rows, pool))
+
+
+def _sorted_near(
+    numbers: list[np.ndarray], categories: list[np.ndarray], rows: np.ndarray, pool: np.ndarray
+) -> np.ndarray:
+    """`[row, any]`: those of `pool` next to each row, in many sortings by the columns."""
+    rng, found = np.random.default_rng(0), []
+    around = np.arange(-_SORTED_REACH, _SORTED_REACH)
+    for _ in range(_SORTINGS):
+        columns = [np.floor(z + rng.random()) for z in numbers] + categories
+        key, size = np.zeros(len(columns[0]), np.int64), 1
+        for column in [columns[i] for i in rng.permutation(len(columns))] + numbers[:1]:
+            codes, values = pd.factorize(column, sort=True)
+            if (size := size * (len(values) + 1)) >= 2**62:
+                break
+            key = key * (len(values) + 1) + codes + 1
+        # Ties fall in a random order, or all alike would link to the same few.
+        shuffle = rng.permutation(len(key))
+        rank = np.lexsort((shuffle, key)).argsort()
+        order = pool[rank[pool].argsort()]
+        place = np.searchsorted(rank[order], rank[rows])[:, None]
+        found.append(order.take(place + around, mode="clip").astype(np.int32))
+    return np.hstack(found)
 
 
 def _by_correlation(data: SensorData, ids: pd.Index, rows: np.ndarray, pool: np.ndarray) -> Links:
@@ -134,20 +162,34 @@ def _by_correlation(data: SensorData, ids: pd.Index, rows: np.ndarray, pool: np.
     z = np.zeros((len(ids), len(values)), np.float32)
     z[ids.get_indexer(data.ids)] = np.nan_to_num(Scaler.fit(values, axis=0).transform(values)).T
     z /= np.maximum(np.linalg.norm(z, axis=1, keepdims=True), 1e-12)
-    return _most_similar(lambda chunk: z[chunk] @ z[pool].T, rows, pool)
+    if len(pool) <= _ALL_PAIRS:
+        return _most_similar(lambda chunk, others: z[chunk] @ z[others].T, rows, pool)
+    members = np.union1d(rows, pool)
+    near = members[find_candidates(z[members].T, 2 * NEIGHBOURS, max_lead=0)[0]]
+    near = np.where(np.isin(near, pool), near, members[:, None])[np.searchsorted(members, rows)]
+    return _most_similar(
+        lambda own, others: np.einsum("rt,rkt->rk", z[own], z[others]), rows, pool, near
+    )
 
 
 def _most_similar(
-    similarity: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, pool: np.ndarray
+    similarity: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    rows: np.ndarray,
+    pool: np.ndarray,
+    near: np.ndarray | None = None,
 ) -> Links:
-    """Link each row to the members of `pool` most like it, in bounded memory."""
+    """Link each row to those most like it: of all `pool`, or of its own `near [row, any]`."""
     columns, weights, count = [], [], min(NEIGHBOURS, len(pool))
-    for chunk in np.array_split(rows, -(-len(rows) * len(pool) // _CHUNK_CELLS)):
-        alike = np.where(chunk[:, None] == pool, 0, similarity(chunk))
+    size = max(1, _CHUNK_CELLS // min(len(pool), _ALL_PAIRS))
+    for first in range(0, len(rows), size):
+        chunk = rows[first : first + size]
+        others = pool if near is None else np.sort(near[first : first + size])
+        spare = (chunk[:, None] == others) | (np.diff(others, prepend=-1) == 0)
+        alike = np.where(spare, 0, similarity(chunk, others))
         # Far below float32's resolution, so that it only breaks ties: the first id wins.
-        order = 1e-15 * np.arange(len(pool)) - alike
+        order = 1e-15 * np.arange(others.shape[-1]) - alike
         best = np.argpartition(order, count - 1, axis=1)[:, :count]
+        columns.append(np.take_along_axis(np.broadcast_to(others, alike.shape), best, 1))
         alike = np.take_along_axis(alike, best, 1)
-        columns.append(pool[best])
         weights.append(np.exp(8 * (alike - alike.max(1, keepdims=True))) * (alike > 0))
     return np.repeat(rows, count), np.concatenate(columns).ravel(), np.concatenate(weights).ravel()

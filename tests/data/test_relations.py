@@ -64,3 +64,16 @@ def test_sizes_follow_attributes_without_extrapolating_or_fitting_noise():
     sizes = SizeModel.fit(table, levels).predict(asked)[:, 0]
     np.testing.assert_allclose(sizes - sizes[0], [0, 1, -1, -1], atol=0.02)
     assert np.abs(SizeModel.fit(table, rng.lognormal(size=(200, 1))).predict(asked)).max() < 0.2
+
+
+def test_many_series_find_their_like_without_comparing_all_pairs(monkeypatch):
+    rng = np.random.default_rng(0)
+    ids = pd.Index([f"P{number:03d}" for number in range(900)])
+    columns = {f"c{size}": rng.integers(size, size=900).astype(str) for size in (3, 5, 8, 20)}
+    table = pd.DataFrame({**columns, "price": rng.random(900)}, index=ids)
+    data = SensorData(np.ones((2, 900, 1)), pd.RangeIndex(2), ids, sensors=table)
+    exact = relate(data, ids, ids < "P800").toarray()
+    monkeypatch.setattr("stgraph.data.relations._ALL_PAIRS", 100)
+    found = relate(data, ids, ids < "P800").toarray()
+    assert not found[:, 800:].any() and not found.diagonal().any()
+    assert (exact * (found > 0)).sum() > 0.9 * exact.sum()
