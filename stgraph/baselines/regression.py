@@ -10,7 +10,7 @@ _MOST_ROWS = 8192
 
 
 class NeighbourRegression:
-    """Keeps the joint mean and covariance of each series and its M candidates.
+    """Keeps the joint mean and covariance of each series and its M candidates, once asked for.
 
     Args:
         values: `[N, C, T]`, NaN where missing.
@@ -22,20 +22,26 @@ class NeighbourRegression:
         shape = (len(candidates), values.shape[1], 1 + candidates.shape[1])
         self.mean = values.new_full(shape, torch.nan)
         self.covariance = values.new_zeros((*shape, shape[-1]))
-        for series, others in enumerate(candidates):
-            members = torch.cat([torch.tensor([series]), others])
-            for channel, own in enumerate(values[series]):
-                rows = (usable[series] & ~own.isnan()).nonzero()[:, 0]
-                if len(rows) >= LEAST_ROWS:
-                    rows = rows[:: -(-len(rows) // _MOST_ROWS)]
-                    moments = _moments(values[members[:, None], channel, rows])
-                    self.mean[series, channel], self.covariance[series, channel] = moments
+        self._data, self._fitted = (values, candidates, usable), set[int]()
+
+    def _fit(self, series: int) -> None:
+        values, candidates, usable = self._data
+        members = torch.cat([torch.tensor([series]), candidates[series]])
+        for channel, own in enumerate(values[series]):
+            rows = (usable[series] & ~own.isnan()).nonzero()[:, 0]
+            if len(rows) >= LEAST_ROWS:
+                rows = rows[:: -(-len(rows) // _MOST_ROWS)]
+                moments = _moments(values[members[:, None], channel, rows])
+                self.mean[series, channel], self.covariance[series, channel] = moments
+        self._fitted.add(series)
 
     def predict(self, series: Tensor, slots: Tensor, readings: Tensor) -> Tensor:
         """Estimates `[B, C, T]` from the `readings [B, C, K, T]` of the candidates `slots [B, K]`.
 
         They are NaN for a series without history, and at a step where no candidate is present.
         """
+        for each in set(series.tolist()) - self._fitted:
+            self._fit(each)
         members = torch.cat([torch.zeros_like(slots[:, :1]), slots + 1], 1)[:, None]
         mean = self.mean[series].take_along_dim(members, -1)
         covariance = self.covariance[series].take_along_dim(members[..., None], -2)

@@ -14,7 +14,9 @@ from stgraph.nn.alignment import Aligned, Alignment
 from stgraph.nn.episode import Episode
 from stgraph.nn.linear import Linear
 from stgraph.nn.retrieval import RelationalRetrieval
-from stgraph.nn.synthesis import SynthesisBlock, position_encoding
+from stgraph.nn.synthesis import Attention, SynthesisBlock, position_encoding
+
+OUTPUTS = 4
 
 
 class ReTime(nn.Module):
@@ -27,6 +29,8 @@ class ReTime(nn.Module):
             known points. The blocks then update the target's row alone. Otherwise the inputs
             are the plain readings and every row is updated, as published.
         content, temporal: Whether the blocks attend across series, and along time.
+        inputs: How many further features of the target's steps an `Episode` holds, if `aligned`.
+        quantiles: Whether `distribution` also gives a median and two quantiles, if `aligned`.
         first_order: Retrieve direct neighbours in place of the random walk's choice.
     """
 
@@ -44,16 +48,19 @@ class ReTime(nn.Module):
         content: bool = True,
         temporal: bool = True,
         first_order: bool = False,
+        inputs: int = 0,
+        quantiles: bool = False,
     ) -> None:
         super().__init__()
         if width % 2 or width % heads:
             raise ValueError(f"width must be even and a multiple of {heads} heads, got {width}")
         self.retrieval = RelationalRetrieval(references, restart, first_order=first_order)
-        self.alignment = Alignment(channels, views) if aligned else None
+        self.alignment = Alignment(channels, views, inputs) if aligned else None
         self.blocks: Iterable[Any] = nn.ModuleList(
             SynthesisBlock(width, heads, content=content, temporal=temporal) for _ in range(blocks)
         )
-        output = nn.Linear(width, channels)
+        self.quantiles = quantiles and aligned
+        output = nn.Linear(width, channels * (OUTPUTS if self.quantiles else 1))
         self.head = nn.Sequential(Linear(width, width), nn.ReLU(), output)
         self.embed_target: nn.Module
         self.embed_references: nn.Module
@@ -80,8 +87,12 @@ class ReTime(nn.Module):
 
     def forward(self, episode: Episode) -> Tensor:
         """Estimates `[B, C, T]` for every step of each target, the known ones included."""
+        return self.distribution(episode)[0]
+
+    def distribution(self, episode: Episode) -> Tensor:
+        """`[1 or OUTPUTS, B, C, T]`: the estimates, and then any median and quantiles."""
         if self.alignment is None:
-            return self._synthesise(episode)
+            return self._synthesise(episode)[None]
         return self._correct(self.alignment(episode))
 
     def _correct(self, inputs: Aligned) -> Tensor:
@@ -91,7 +102,8 @@ class ReTime(nn.Module):
         bias = inputs.log_weights[:, None].expand(rows.shape[:-1])
         for block in self.blocks:
             target = block.update_target(target, rows, bias)
-        return inputs.estimate + inputs.spread * self.head(target).mT
+        outputs = self.head(target).mT.unflatten(1, (-1, inputs.spread.shape[1])).transpose(0, 1)
+        return inputs.estimate + inputs.spread * (_ordered(*outputs) if self.quantiles else outputs)
 
     def _synthesise(self, episode: Episode) -> Tensor:
         target = self.embed_target(_with_mask(episode.target))
@@ -146,6 +158,44 @@ class ReTime(nn.Module):
         )
         estimate = self(episode).unflatten(0, (len(x), -1)).permute(0, 3, 1, 2)
         return x.where(mask, estimate)
+
+
+class CellReTime(nn.Module):
+    """Content synthesis for one missing cell of a series that has a history.
+
+    What attention along time would gather is in the features already, so only the cells that are
+    missing cost anything. The outputs correct a first estimate, and begin at zero.
+    """
+
+    def __init__(
+        self, own: int, each: int, *, width: int = 32, heads: int = 4, hidden: int = 128
+    ) -> None:
+        super().__init__()
+        self.embed_target = nn.Sequential(Linear(own, hidden), nn.ReLU())
+        self.embed_references = nn.Sequential(Linear(each, width), nn.ReLU())
+        self.ask = Linear(hidden, width)
+        self.content = Attention(width, heads)
+        self.merge = Linear(width, hidden)
+        self.feed = nn.Sequential(Linear(hidden, hidden), nn.ReLU(), Linear(hidden, hidden))
+        self.head = nn.Linear(hidden, OUTPUTS)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, own: Tensor, references: Tensor) -> Tensor:
+        """`[OUTPUTS, n]` from the features `own [n, own]` and `references [n, K, each]`."""
+        target, rows = self.embed_target(own), self.embed_references(references)
+        borrowed = self.content.query(self.ask(target), rows, rows.new_zeros(rows.shape[:2]))
+        target = target + self.merge(borrowed)
+        shift, median, below, above = self.head(
+            (target + self.feed(target.relu())).relu()
+        ).T.float()
+        return _ordered(median.detach() + shift, median, below, above)
+
+
+def _ordered(mean: Tensor, median: Tensor, below: Tensor, above: Tensor) -> Tensor:
+    """The mean, the median and two quantiles that cannot cross it, along a new first axis."""
+    widths = nn.functional.softplus(torch.stack([below, above]) + 0.5)
+    return torch.stack([mean, median, median - widths[0], median + widths[1]])
 
 
 def _with_mask(values: Tensor) -> Tensor:

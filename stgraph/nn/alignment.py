@@ -47,9 +47,9 @@ class Alignment(nn.Module):
     those points.
     """
 
-    def __init__(self, channels: int, views: int) -> None:
+    def __init__(self, channels: int, views: int, inputs: int = 0) -> None:
         super().__init__()
-        self.target_features = channels * (12 + 5 * views)
+        self.target_features = channels * (12 + 5 * views) + inputs
         self.reference_features = channels * 6 * views + 3
         self.trust = nn.Sequential(
             nn.Linear(3 * channels * views + 3, 16), nn.ReLU(), nn.Linear(16, 1, bias=False)
@@ -100,6 +100,7 @@ class Alignment(nn.Module):
             *((1 + back).rsqrt(), (1 + ahead).rsqrt(), base.clamp(-4, 4), spread.log()),
             ((base - base.mean(-1, keepdim=True)) / spread).asinh(),
         ]
+        own += [] if episode.inputs is None else [episode.inputs]
         pool = shares[:, None, None, None]
         mean = pool @ apart
         deviation = (pool @ (apart - mean).square() + 1e-4).sqrt()
@@ -126,8 +127,14 @@ class Alignment(nn.Module):
         known = ~missed.isnan()
         noise = torch.diag_embed(settings[row, 4, None].expand_as(missed))
         system = covariance * (known[..., None] & known[..., None, :]) + noise
-        weights = torch.linalg.solve_ex(system, missed.where(known, 0.0)).result
-        return (covariance * weights[..., None, :]).sum(-1)
+        # These calls, unlike `solve`, can be captured in a CUDA graph. With float32 a large spike
+        # in the references could make the system lose its positive definiteness.
+        factor = torch.linalg.cholesky_ex(system.double()).L
+        half = torch.linalg.solve_triangular(
+            factor, missed.nan_to_num()[..., None].double(), upper=False
+        )
+        weights = torch.linalg.solve_triangular(factor.mT, half, upper=True).to(missed).nan_to_num()
+        return (covariance * weights.mT).sum(-1)
 
 
 def _summarise(gap: Tensor, counted: Tensor) -> tuple[Tensor, Tensor, Tensor]:

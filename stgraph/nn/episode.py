@@ -19,6 +19,7 @@ class Episode(NamedTuple):
     regression: Tensor | None = None  # [B, C, T], from the target's history, where it has one
     outside: Tensor | None = None  # [B, C, 2, 2]: (step, value) of the reading before and after
     links: Tensor | None = None  # [B, K], the weight of a direct edge to the target, up to 1
+    inputs: Tensor | None = None  # [B, F, T], what else is known of the target's steps
 
     @property
     def has_references(self) -> Tensor:

@@ -40,7 +40,7 @@ BUDGETS = {
     "Kriger": Budget(6, 1, 200, 30),
     "Forecaster": Budget(12, 1, 250, 10),  # it trains twice: on the held-out rows too
     "ColdStart": Budget(3, 1, 130, 10),
-    "Imputer": Budget(3, 1, 150, 10),
+    "Imputer": Budget(6, 1, 250, 10),  # two networks
 }
 
 

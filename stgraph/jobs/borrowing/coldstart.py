@@ -1,7 +1,8 @@
 """Forecast series that have few readings, or none, from related series."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from stgraph.core.evaluate import Backtest, Evaluation, score_backtests
 from stgraph.core.method import Split
 from stgraph.core.outputs import Outputs, Sheet
 from stgraph.core.trial import Plan, Trial
-from stgraph.data.relations import attribute_table
 from stgraph.data.rows import row_at
 from stgraph.data.schema import Schema, rows_read
 from stgraph.data.seasonality import infer_period
@@ -22,14 +22,13 @@ from stgraph.data.timeline import future_times
 from stgraph.errors import InputError, bad_option, option
 from stgraph.io.readers.names import loose_id
 from stgraph.jobs.borrowing import splits
-from stgraph.jobs.borrowing.database import established
+from stgraph.jobs.borrowing.database import established, until
 from stgraph.jobs.borrowing.estimator import LONGEST_SPAN, Borrower
+from stgraph.jobs.borrowing.launches import LEAST_LAUNCHES
 from stgraph.jobs.borrowing.methods import COLD_START
 from stgraph.jobs.borrowing.queries import WindowQuery
-from stgraph.jobs.borrowing.samplers import ForecastSampler
-from stgraph.jobs.borrowing.task import ColdStartTask, Examples
-from stgraph.jobs.borrowing.trials import cold_start_trial, pick_new
-from stgraph.jobs.borrowing.units import Units
+from stgraph.jobs.borrowing.task import ColdStartTask
+from stgraph.jobs.borrowing.trials import cold_start_trial, launched_in, pick_new
 from stgraph.training.devices import device_guard
 from stgraph.training.run import Run
 
@@ -66,11 +65,10 @@ class ColdStart(Borrower):
         An id needs no readings if the sensor table or the edges name it. Without `ids`, every
         series with at most `context_` readings is forecast. `outputs` are those of `Outputs`.
         """
-        asked, query = Outputs(**outputs), self._query(data, ids, origin)
+        asked, (query, flags) = Outputs(**outputs), self._query(data, ids, origin)
         database, series = query.database, query.windows.series
         estimate, cells = self.model_.answer(query)
-        stale = database.stale[series, None, None].numpy()  # type: ignore[attr-defined]
-        cells = cells.flagged(stale=stale & ~cells.flags["fallback"])
+        cells = replace(cells, flags={**flags, **cells.flags})
         read = database.data
         times, names = future_times(read, self.horizon), database.ids[series.numpy()]
         sheets = []
@@ -92,7 +90,7 @@ class ColdStart(Borrower):
 
         A series' scores sum to 1. The dates span the latest period that was borrowed.
         """
-        query = self._query(data, ids, origin, quiet=True)
+        query, _ = self._query(data, ids, origin, quiet=True)
         database: Any = query.database
         first, end = (int(row) for row in database.borrowed_rows(torch.tensor(database.rows)))
         table = pd.concat(self._borrowed(database, query.windows), ignore_index=True)
@@ -126,15 +124,21 @@ class ColdStart(Borrower):
 
     def _query(
         self, data: SensorData, ids: Sequence[str] | None, origin: Any, *, quiet: bool = False
-    ) -> WindowQuery:
+    ) -> tuple[WindowQuery, dict[str, np.ndarray]]:
+        """Also the flags that no method knows of."""
         if origin is not None and isinstance(data, SensorData):
-            data = data.slice(0, row_at(data.times, origin, "origin") + 1)
-        data = self._read(data, quiet=quiet).data
+            data = until(data, row_at(data.times, origin, "origin") + 1, self.model_.schema)
+        data, suspect, _ = self._read(data, quiet=quiet)
         ids = self.check_ids(data, ids)
         database = self._task.database(data, asked=ids)
-        series = database.positions(ids)
-        origins = torch.full_like(series, database.rows)
-        return WindowQuery(database, database.windows(series, origins, self.context_))
+        windows = database.latest(database.positions(ids))
+        flags = {"stale": database.stale[windows.series, None, None].numpy()}
+        if database.effects:
+            flags["no-input"] = database.lacks_input(windows).numpy()
+        if suspect is not None:
+            lately = np.append(suspect[-self.context_ :].any((0, 2)), False)
+            flags["suspect"] = lately[database.columns[windows.series.numpy()], None, None]
+        return WindowQuery(database, windows), flags
 
     def _schema(self, data: SensorData, known: Sequence[str]) -> Schema:
         options: dict[str, Any] = {"holidays": self.holidays, "horizon": self.horizon}
@@ -151,19 +155,15 @@ class ColdStart(Borrower):
         if period > len(data.times):
             problem = f"{option('period', period)} is longer than the {len(data.times)} rows"
             raise InputError(problem, "period")
-        task = ColdStartTask(
-            units=Units.fit(data.values, attribute_table(data, data.ids, self.attributes)),
+        make = partial(
+            ColdStartTask,
             search=self._search(views=3),
             attributes=self._attributes,
             context=self.context_,
             horizon=self.horizon,
             period=period,
         )
-        database = task.database(data)
-        held = splits.hold_out(database, run.rng(0))
-        examples = Examples(database, ForecastSampler(database, ~held), task.search)
-        folds = splits.window_folds(examples, ForecastSampler(database, held), run.rng(1))
-        return task, Split(examples, folds)
+        return splits.for_cold_start(data, make, run)
 
     def _trials(  # type: ignore[override]
         self,
@@ -175,6 +175,9 @@ class ColdStart(Borrower):
         stride: int | None = None,
     ) -> Iterator[Trial]:
         spans = plan.spans(data)
+        launched = launched_in(data, range(spans[0].start, spans[-1].stop), self.horizon)
+        if new is None and len(launched) >= LEAST_LAUNCHES and len(spans) == 1:
+            new = launched
         new = pick_new(data, new, spans[0].start, plan.seed)
         return iter([self._trial(data, new, span, history, stride, None) for span in spans])
 

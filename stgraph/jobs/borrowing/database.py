@@ -13,6 +13,7 @@ from scipy import sparse
 from torch import Tensor
 
 from stgraph.data.relations import attribute_table, relate
+from stgraph.data.schema import Schema
 from stgraph.data.sensor_data import SensorData
 from stgraph.jobs.borrowing.search import Candidates, Search
 from stgraph.jobs.borrowing.units import Units
@@ -33,6 +34,10 @@ class TargetWindows:
     def __len__(self) -> int:
         return len(self.series)
 
+    @classmethod
+    def join(cls, *parts: Self) -> Self:
+        return cls(*(torch.cat([getattr(x, f.name) for x in parts]) for f in fields(cls)))
+
     def split(self, size: int) -> Iterator[Self]:
         for first in range(0, max(len(self), 1), size):
             rows = slice(first, first + size)
@@ -46,6 +51,14 @@ class Batch(NamedTuple):
     offset: Tensor  # [B, C, 1]
     unit: Tensor  # [B, C, 1]
     floor: Tensor  # [C, 1], 0 for a variable that is never negative and -inf otherwise
+
+    @classmethod
+    def join(cls, parts: Sequence["Batch"]) -> "Batch":
+        if len(parts) == 1:
+            return parts[0]
+        episodes, offsets, units, _ = zip(*parts, strict=True)
+        joined = [x[0] if x[0] is None else torch.cat(x) for x in zip(*episodes, strict=True)]
+        return cls(Episode._make(joined), torch.cat(offsets), torch.cat(units), parts[0].floor)
 
 
 class References(NamedTuple):
@@ -69,6 +82,7 @@ class Database:
     """
 
     length: int
+    inputs = 0  # further features in each episode
 
     def __init__(
         self,
@@ -81,7 +95,7 @@ class Database:
         correlation: bool = False,
     ) -> None:
         self.data, self.rows, self.channels = data, len(data.times), len(data.channels)
-        self.attributes, self._correlation, self._fitted_units = attributes, correlation, units
+        self.attributes, self._correlation, self.fitted_units = attributes, correlation, units
         self.asked, junctions = asked, _junctions(data)
         self.ids = pd.Index(sorted({*data.ids, *asked, *junctions}))
         self.columns = pd.Index(data.ids).get_indexer(self.ids)
@@ -89,10 +103,11 @@ class Database:
         self._nodes = self.lends.numpy() | self.ids.isin(junctions)
         self._targets = self.ids.isin(asked or data.ids)
         self._candidates: dict[Search, Candidates] = {}
+        self._parent: Database | None = None
 
     @cached_property
     def units(self) -> Units:
-        return self._fitted_units.given(self.data.values)
+        return self._parent.units if self._parent else self.fitted_units.given(self.data.values)
 
     @cached_property
     def padded(self) -> Tensor:
@@ -126,10 +141,16 @@ class Database:
         return torch.from_numpy(np.exp(sizes * self.units.non_negative.T))
 
     def candidates(self, search: Search) -> Candidates:
+        if self._parent:
+            return self._parent.candidates(search)
         if search not in self._candidates:
             found = search.run(self._links, self._nodes, self.lends, self._targets)
             self._candidates[search] = found
         return self._candidates[search]
+
+    def relate_like(self, other: "Database") -> None:
+        """Share the relations and the units of the same series with a few more readings."""
+        self._parent = other
 
     def positions(self, ids: Sequence[str]) -> Tensor:
         return torch.from_numpy(self.ids.get_indexer(list(ids)))
@@ -219,6 +240,16 @@ def without(data: SensorData, ids: Sequence[str]) -> SensorData:
     """`data` with the readings of `ids` taken away."""
     gone = pd.Index(data.ids).isin(ids)[:, None]
     return data.with_values(np.where(gone, np.nan, data.values))
+
+
+def until(data: SensorData, rows: int, schema: Schema) -> SensorData:
+    """The first `rows` rows, and after them those channels that are known ahead."""
+    ahead = np.isin(data.channels, schema.known)
+    if not ahead.any():
+        return data.slice(0, rows)
+    data = data.slice(0, rows + schema.horizon)
+    later = (np.arange(len(data.times)) >= rows)[:, None, None]
+    return data.with_values(np.where(later & ~ahead, np.nan, data.values))
 
 
 def _junctions(data: SensorData) -> list[str]:

@@ -62,11 +62,15 @@ class Borrower(Estimator):
     @property
     def steps_(self) -> int:
         """The training steps that were run."""
-        return sum(getattr(method, "steps", 0) for method in self.model_.methods.values())
+        return max(getattr(method, "steps", 0) for method in self.model_.methods.values())
 
     @property
     def _task(self) -> Any:
         return self.model_.task
+
+    @property
+    def _used(self) -> list[Any]:
+        return [self.model_.methods[name] for name in self.weights_]
 
     def _search(self, views: int) -> Search:
         return Search(self.top_k or _REFERENCES, self.restart or _RESTART, views)
@@ -77,8 +81,9 @@ class Borrower(Estimator):
 
     def _borrowed(self, database: Database, windows: TargetWindows) -> Iterator[pd.DataFrame]:
         """Tables `sensor, reference, score, row` of what the heaviest method that borrows takes."""
-        used = [self.model_.methods[name] for name in self.weights_]
+        used = [getattr(method, "newcomers", method) for method in self._used]
         solvers = [method for method in used if isinstance(method, Solver)]
+        solvers = solvers or [Solver(search=self._task.search)]
         method = next((each for each in solvers if each.borrows), solvers[0])
         for chunk in database.chunks(windows, method.search):
             scores, references, _ = database.choose(chunk, method.search)

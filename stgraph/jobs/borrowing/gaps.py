@@ -8,10 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stgraph.baselines.history.regression import History, skewed
+from stgraph.baselines.history.usual import seasons
 from stgraph.baselines.regression import NeighbourRegression
 from stgraph.jobs.borrowing.database import Database, Presence, References, TargetWindows
 from stgraph.jobs.borrowing.search import Search
 from stgraph.nn.episode import Episode
+
+_RELATED = 8  # graph neighbours that are tried as sources, beside the series that correlate
 
 
 @dataclass(frozen=True)
@@ -22,15 +26,52 @@ class GapWindows(TargetWindows):
 
 
 class GapDatabase(Database):
-    """Adds the regression on each series' candidates, and its nearest readings outside a window.
+    """Adds the regression on each series' candidates, and its nearest readings outside a window."""
 
-    The regression does not learn from the rows `held [T]` of any series.
-    """
-
-    def __init__(self, *args: Any, length: int, held: Tensor | None = None, **options: Any) -> None:
+    def __init__(self, *args: Any, length: int, search: Search, **options: Any) -> None:
         super().__init__(*args, **options)
-        self.length, self._held = length, held
+        self.length, self._search = length, search
         self._regressions: dict[Search, NeighbourRegression] = {}
+
+    @cached_property
+    def history(self) -> History:
+        """Its lines are the channels of each series in turn, and then the known inputs."""
+        data, channels, count = self.data, self.channels, len(self.ids)
+        values = [self.padded[:-1].flatten(0, 1)[:, 1:-1].numpy()]
+        lines = np.arange(count * channels).reshape(count, channels)
+        own = [np.roll(lines, -shift, 1) for shift in range(1, channels)]
+        for name in data.inputs.columns if data.inputs else ():
+            column = data.inputs.at(name, data.times, list(self.ids)).T  # type: ignore[union-attr]
+            first = sum(map(len, values))
+            own.append(np.broadcast_to(first + np.arange(len(column))[:, None], lines.shape))
+            values.append(column)
+        related = np.zeros((lines.size, 0), int)
+        if data.edges is not None or data.sensors is not None:
+            series = self.candidates(self._search).series[:, None, :_RELATED].numpy()
+            related = np.where(series < 0, -1, series * channels + lines[0, :, None])
+
+        def padded(table: np.ndarray, spare: Any) -> np.ndarray:
+            table = table.reshape(lines.size, table.size // lines.size)
+            return np.pad(table, ((0, sum(map(len, values[1:]))), (0, 0)), constant_values=spare)
+
+        return History(
+            np.vstack(values) if values[1:] else values[0],
+            seasons(data),
+            padded(self.lends.numpy().repeat(channels), False)[:, 0],
+            padded(related, -1),
+            padded(np.stack(own, -1) if own else lines[:, :0], -1),
+            padded(
+                np.tile([skewed(values[0][c::channels]) for c in range(channels)], count), False
+            )[:, 0],
+        )
+
+    @cached_property
+    def worth_filling(self) -> Tensor:
+        """`[N, T]`: the missing cells, but for long outages of all series, which teach nothing."""
+        rows, half = torch.arange(self.rows), self.length // 2
+        anyone = Presence(self.observed.any(0, keepdim=True))
+        alive = anyone.between(torch.zeros_like(rows[:, None]), rows - half, rows + half)
+        return self.values.isnan().any(1) & alive.T & torch.from_numpy(self.columns >= 0)[:, None]
 
     @cached_property
     def _moments(self) -> Tensor | None:
@@ -52,7 +93,6 @@ class GapDatabase(Database):
     def _regression(self, search: Search) -> NeighbourRegression:
         if search not in self._regressions:
             usable = self.lends[:, None].expand_as(self.observed)
-            usable = usable if self._held is None else usable & ~self._held
             candidates = self.candidates(search).series
             found = NeighbourRegression(self.padded[..., 1:-1], candidates, usable)
             self._regressions[search] = found
@@ -126,9 +166,3 @@ def _own_moments(values: Tensor) -> Tensor:
     mean = values.nanmean(-1)
     deviation = (values - mean[..., None]).square().nanmean(-1).sqrt()
     return torch.stack([mean, deviation.maximum(1e-6 * mean.abs()).clamp(min=1e-30)])
-
-
-def hold_out_rows(rows: int, length: int, rng: np.random.Generator) -> Tensor:
-    """Every seventh block of rows, from a random one on."""
-    block = max(1, min(2 * length, rows // 14))
-    return (torch.arange(rows) // block + int(rng.integers(7))) % 7 == 0

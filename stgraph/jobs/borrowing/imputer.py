@@ -2,29 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from stgraph.baselines.history.features import REFERENCES
 from stgraph.core.estimator import check_count
 from stgraph.core.evaluate import Backtest, Evaluation, score_backtests
 from stgraph.core.method import Split
 from stgraph.core.trial import Plan, Trial
-from stgraph.data.relations import attribute_table
 from stgraph.data.schema import Schema
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError, bad_option, option
 from stgraph.jobs.borrowing import splits, trials
 from stgraph.jobs.borrowing.estimator import LONGEST_SPAN, Borrower
 from stgraph.jobs.borrowing.filled import FilledOutputs, filled_sheet
-from stgraph.jobs.borrowing.gaps import hold_out_rows
 from stgraph.jobs.borrowing.methods import GAP_FILLING
+from stgraph.jobs.borrowing.methods.lagged import FromHistory
 from stgraph.jobs.borrowing.queries import GapQuery
-from stgraph.jobs.borrowing.samplers import GapSampler
-from stgraph.jobs.borrowing.task import Examples, GapTask
-from stgraph.jobs.borrowing.units import Units
+from stgraph.jobs.borrowing.task import GapTask
 from stgraph.training.devices import device_guard
 from stgraph.training.run import Run
 
@@ -65,17 +64,17 @@ class Imputer(Borrower):
     def references(self, data: SensorData) -> pd.DataFrame:
         """The references of `predict`, as `sensor, reference, score, start, end`.
 
-        A series' scores sum to 1. The dates span the windows in which the reference was used.
+        A series' scores sum to 1. The dates span the gaps for which the reference was used.
         """
         data = self._read(data, quiet=True).data
         query = GapQuery.of(self._task.database(data), ~data.mask)
         keys, totals = ["sensor", "reference"], {"score": "sum", "start": "min", "end": "max"}
-        parts = [
-            part.assign(start=part["row"], end=part["row"] + self.window - 1)
-            .groupby(keys)
-            .agg(totals)
-            for part in self._borrowed(query.database, query.windows)
-        ]
+        parts = []
+        if any(isinstance(method, FromHistory) for method in self._used):
+            parts, query = [_sources(query)], query.newcomers
+        for part in self._borrowed(query.database, query.windows):
+            spans = part.assign(start=part["row"], end=part["row"] + self.window - 1)
+            parts.append(spans.groupby(keys).agg(totals))
         table = pd.concat(parts).groupby(keys).agg(totals).reset_index()
         table["score"] /= table.groupby("sensor")["score"].transform("sum")
         for column in ("start", "end"):
@@ -90,19 +89,8 @@ class Imputer(Borrower):
         return Schema.of(data, data.channels, known=known, holidays=self.holidays, any_step=True)
 
     def _prepare(self, data: SensorData, schema: Schema, run: Run) -> tuple[GapTask, Split]:
-        task = GapTask(
-            units=Units.fit(data.values, attribute_table(data, data.ids, self.attributes)),
-            search=self._search(views=1),
-            attributes=self._attributes,
-            window=self.window,
-        )
-        rng = run.rng(0)
-        rows = hold_out_rows(len(data.times), self.window, rng)
-        database = task.database(data, held=rows)
-        series = splits.hold_out(database, rng)
-        examples = Examples(database, GapSampler(database, ~rows, ~rows & ~series), task.search)
-        folds = splits.window_folds(examples, GapSampler(database, rows, series), run.rng(1))
-        return task, Split(examples, folds)
+        options = {"search": self._search(views=1), "attributes": self._attributes}
+        return splits.for_gaps(data, partial(GapTask, window=self.window, **options), run)
 
     def _trials(  # type: ignore[override]
         self,
@@ -176,3 +164,24 @@ class Imputer(Borrower):
             check_count("shown", step, 0, self.window - 1)
             visible[step] = True
         return trials.new_series_trial(data, new, span, visible=visible, stride=stride)
+
+
+def _sources(query: GapQuery) -> pd.DataFrame:
+    """By `sensor, reference`: the best sources of the series with history, and their gaps' span."""
+    database, cells = query.database, query.has_history
+    spans = pd.Series(query.row[cells]).groupby(query.line[cells]).agg(["min", "max"])
+    lines, sources = spans.index.to_numpy(), database.history.sources
+    source = sources.line[lines, :REFERENCES]
+    score = np.square(sources.level[lines, :REFERENCES]) + np.square(
+        sources.change[lines, :REFERENCES]
+    )
+    own, theirs = lines // database.channels, source // database.channels
+    line, slot = np.nonzero((source >= 0) & (theirs != own[:, None]) & (score > 0))
+    columns = {
+        "sensor": database.ids[own[line]],
+        "reference": database.ids[theirs[line, slot]],
+        "score": score[line, slot].astype(float),
+        "start": spans["min"].to_numpy()[line],
+        "end": spans["max"].to_numpy()[line],
+    }
+    return pd.DataFrame(columns).set_index(["sensor", "reference"])

@@ -1,17 +1,19 @@
 """Windows in which known readings are hidden, to learn from and to validate on."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from stgraph.baselines.regression import LEAST_ROWS
-from stgraph.jobs.borrowing.database import Presence, TargetWindows
-from stgraph.jobs.borrowing.futures import ForecastDatabase
+from stgraph.jobs.borrowing.database import TargetWindows
+from stgraph.jobs.borrowing.futures import ForecastDatabase, ForecastWindows
 from stgraph.jobs.borrowing.gaps import GapDatabase, GapWindows
 
 _COPIED_GAPS = 0.7
+_LAUNCHES_FOR_ALL = 300
 
 
 class Sampler(Protocol):
@@ -26,10 +28,14 @@ class CellSet:
     """A set of (series, row) cells to draw from."""
 
     def __init__(self, mask: Tensor) -> None:
-        self._mask, self._flat = mask, np.flatnonzero(mask.numpy())
+        self._mask, self._count = mask, np.count_nonzero(mask.numpy())
+
+    @cached_property
+    def _flat(self) -> np.ndarray:
+        return np.flatnonzero(self._mask.numpy())
 
     def __len__(self) -> int:
-        return len(self._flat)
+        return int(self._count)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         series, row = np.divmod(rng.choice(self._flat, count), self._mask.shape[1])
@@ -62,18 +68,39 @@ class ForecastSampler:
     def __len__(self) -> int:
         return len(self._cells)
 
-    def draw(self, count: int, rng: np.random.Generator) -> TargetWindows:
+    def draw(self, count: int, rng: np.random.Generator) -> ForecastWindows:
         database = self._database
         series, row = self._cells.draw(count, rng)
         origin = row - torch.from_numpy(rng.integers(database.horizon, size=count))
-        # Short histories are the hard and the common case, and a long context would dilute them.
-        share = rng.random(count) ** (2 if database.context >= 8 else 1)
-        history = torch.from_numpy(share * (database.context + 1)).long()
+        history = _histories(database, count, rng)
         windows = database.windows(series, origin.clamp(min=database.period), history)
         allowed = self._cells.contain(series, database.steps(windows.start))
-        return TargetWindows(
-            series, windows.start, windows.shown, windows.scored & allowed[:, None]
-        )
+        return replace(windows, scored=windows.scored & allowed[:, None])
+
+
+class LaunchSampler:
+    """Mixes replays of the launches `series` into the windows of `others`."""
+
+    def __init__(self, database: ForecastDatabase, series: Tensor, others: ForecastSampler) -> None:
+        self._database, self._series, self._others = database, series, others
+        # Few launches would be learned by heart.
+        self._share = min(len(series) / _LAUNCHES_FOR_ALL, 0.75) if len(others) else 1.0
+
+    def __len__(self) -> int:
+        return len(self._others) + len(self._series)
+
+    def draw(self, count: int, rng: np.random.Generator) -> TargetWindows:
+        database, replays = self._database, rng.binomial(count, self._share)
+        series = self._series[rng.integers(len(self._series), size=replays)]
+        age = _histories(database, replays, rng)
+        windows = database.windows(series, database.first[series] + age, age, age)
+        return windows.join(windows, self._others.draw(count - replays, rng))
+
+
+def _histories(database: ForecastDatabase, count: int, rng: np.random.Generator) -> Tensor:
+    """Short histories are the hard and the common case, and a long context would dilute them."""
+    share = rng.random(count) ** (2 if database.context >= 8 else 1)
+    return torch.from_numpy(share * (database.context + 1)).long()
 
 
 class GapSampler:
@@ -81,38 +108,33 @@ class GapSampler:
 
     One kind opens a gap in a series with history, among the cells `gaps`. Most of these copy a
     real outage of that series, and of its references at the time. The other kind shows a few
-    points of a series in `newcomers`, as if it were new. They mix as the missing cells do.
+    points of a series in `newcomers`, as if it were new. They make up `new_share`.
     """
 
-    def __init__(self, database: GapDatabase, gaps: Tensor, newcomers: Tensor) -> None:
+    def __init__(
+        self, database: GapDatabase, gaps: Tensor, newcomers: Tensor, new_share: float
+    ) -> None:
         self._database = database
         observed, lends = database.observed, database.lends[:, None]
         self._gaps, self._newcomers = (CellSet(x & observed & lends) for x in (gaps, newcomers))
-        rows = torch.arange(database.rows)
-        # In a long outage of all series there is nothing to learn.
-        alive = Presence(observed.any(0, keepdim=True)).between(
-            torch.zeros_like(rows[:, None]),
-            rows - database.length // 2,
-            rows + database.length // 2,
-        )
-        missing = (
-            database.values.isnan().any(1)
-            & alive.T
-            & torch.from_numpy(database.columns >= 0)[:, None]
-        )
+        self._new_share = new_share if len(self._gaps) else 1.0
+        if not len(self._newcomers):
+            self._newcomers = self._gaps
+
+    @cached_property
+    def _outages(self) -> CellSet:
+        database, missing = self._database, self._database.worth_filling
         # About one cell for each window of an outage, or long ones would count twice over.
-        marks = ~missing.roll(1, 1) | (rows % database.length == 0)
-        self._outages = CellSet(missing & marks & lends)
-        short = observed.sum(1) < min(LEAST_ROWS, database.rows / 2)
-        self._new_share = float((missing[short].sum() / missing.sum().clamp(min=1)).clamp(0.1, 0.9))
-        if not (len(self._gaps) and len(self._newcomers)):
-            self._gaps = self._newcomers = max(self._gaps, self._newcomers, key=len)
+        marks = ~missing.roll(1, 1) | (torch.arange(database.rows) % database.length == 0)
+        return CellSet(missing & marks & database.lends[:, None])
 
     def __len__(self) -> int:
-        return len(self._gaps)
+        return len(self._newcomers)
 
     def draw(self, count: int, rng: np.random.Generator) -> GapWindows:
         new = rng.binomial(count, self._new_share)
+        if new == count:
+            return GapWindows(*self._draw_new(count, rng))
         kinds = zip(self._draw_new(new, rng), self._draw_gaps(count - new, rng), strict=True)
         return GapWindows(*map(torch.cat, kinds))
 

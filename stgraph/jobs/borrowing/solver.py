@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,6 +34,10 @@ class Solver:
         """False for a method that reads only the target."""
         return True
 
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu")
+
     def solve(self, episode: Episode) -> Tensor:
         """`[F, B, C, T]`: the fields of an `Estimate`, NaN where there is no answer."""
         raise NotImplementedError
@@ -61,5 +66,8 @@ class Solver:
             batch.floor
         ), fallback
 
+    def complete(self, query: Query) -> np.ndarray:
+        return query.gather(self.search, self._complete, self.device)
+
     def predict(self, query: Query) -> Estimate:
-        return Estimate(*query.gather(self.search, self._complete))
+        return Estimate(*self.complete(query))

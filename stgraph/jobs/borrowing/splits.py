@@ -1,21 +1,48 @@
-"""What a fit holds out, and the folds made of it."""
+"""What a fit holds out, and its folds. No held-out cell is a label, or shapes a scale."""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from stgraph.core.method import Fold
-from stgraph.jobs.borrowing.database import Database
-from stgraph.jobs.borrowing.queries import WindowQuery
-from stgraph.jobs.borrowing.samplers import Sampler
-from stgraph.jobs.borrowing.task import Examples
+from stgraph.baselines.regression import LEAST_ROWS
+from stgraph.core.method import Fold, Split
+from stgraph.data.relations import attribute_table
+from stgraph.data.sensor_data import SensorData
+from stgraph.jobs.borrowing.database import Database, TargetWindows
+from stgraph.jobs.borrowing.effects import Effects
+from stgraph.jobs.borrowing.futures import ForecastDatabase
+from stgraph.jobs.borrowing.gaps import GapDatabase
+from stgraph.jobs.borrowing.launches import LEAST_LAUNCHES, Launches, LaunchModel
+from stgraph.jobs.borrowing.outages import Outages
+from stgraph.jobs.borrowing.queries import GapQuery, WindowQuery
+from stgraph.jobs.borrowing.samplers import ForecastSampler, GapSampler, LaunchSampler, Sampler
+from stgraph.jobs.borrowing.task import ColdStartTask, Examples, GapExamples, GapTask
+from stgraph.jobs.borrowing.units import Units
+from stgraph.training.run import Run
 
 _HELD_SHARE = 0.15
 _LEAST_SERIES_TO_HOLD_OUT = 20
-_VALIDATION_WINDOWS = 1536
+_LEAST_WINDOWS, _MOST_WINDOWS = 64, 1536
+_ENOUGH_LAUNCHES = 15  # to validate on alone
+_AGES = 6
+_LEAST_NEW_SHARE, _MOST_NEW_SHARE = 0.05, 0.9
+_GAP_CELLS = 40_000
+_GAP_FOLDS = 3  # at most; small data need several for enough cells
+_LARGEST = 10.0  # times the median, where a series' swings stop making it count for more
+_MOST_LINES = 1024
 
 
-def hold_out(database: Database, rng: np.random.Generator) -> Tensor:
+def influence(scale: np.ndarray) -> np.ndarray:
+    """Weights for errors in the user's units, so that no series in other units rules the rest."""
+    return np.minimum(1, _LARGEST * np.median(scale) / scale)
+
+
+def _hold_out(database: Database, rng: np.random.Generator) -> Tensor:
+    """Cells `[N, T]` to validate new series on: whole series, or if few, the last rows."""
     held = torch.zeros_like(database.observed)
     lenders = database.lends.nonzero()[:, 0].numpy()
     if len(lenders) >= _LEAST_SERIES_TO_HOLD_OUT:
@@ -25,11 +52,161 @@ def hold_out(database: Database, rng: np.random.Generator) -> Tensor:
     return held
 
 
-def window_folds(data: Examples, sampler: Sampler, rng: np.random.Generator) -> list[Fold]:
-    if not len(sampler):
-        return []
-    windows = sampler.draw(int(np.clip(len(sampler) // 2, 64, _VALIDATION_WINDOWS)), rng)
-    query = WindowQuery(data.database, windows)
+def _hidden(database: Database, cells: np.ndarray) -> SensorData:
+    """The database's data without `cells`, which broadcast to `[series, channel, row]`."""
+    data = database.data
+    cells = cells[database.ids.get_indexer(data.ids)].transpose(2, 0, 1)
+    return data.with_values(np.where(cells, np.nan, data.values))
+
+
+def _units(database: Database, held: Tensor) -> tuple[Units, Units]:
+    """Those of the fit, which have not seen the cells `held`, and those to keep."""
+    data, seen = database.data, _hidden(database, held[:, None].numpy()).values
+    table = attribute_table(data, data.ids, database.attributes)
+    units = Units.fit(data.values if np.isnan(seen).all((0, 1)).any() else seen, table)
+    return units, units.with_sizes_of(data.values, table)
+
+
+def _window_fold(examples: Examples, windows: TargetWindows, first_unit: int = 0) -> Fold:
+    database = examples.database
+    query, truth = WindowQuery(database, windows), database.truth(windows).numpy()
     series, start = (x.numpy()[:, None, None] for x in (windows.series, windows.start))
-    truth, step = data.database.truth(windows).numpy(), np.arange(data.database.length)
-    return [Fold(data, query, truth, series, step, series, start - start.min(), query.channel)]
+    step = np.arange(database.length)
+    # One window is one case: two of a series from the same start would share their cells.
+    case = np.unique(start * len(windows) + _repeats(series, start), return_inverse=True)[1]
+    size = np.maximum(np.nan_to_num(np.abs(truth)).max((1, 2), keepdims=True), 1e-30)
+    weights = influence(np.maximum(size, np.quantile(size, 0.9)))
+    return Fold(
+        examples,
+        query,
+        truth,
+        first_unit + series,
+        step,
+        series,
+        case.reshape(start.shape),
+        query.channel,
+        weights,
+    )
+
+
+def _repeats(*keys: np.ndarray) -> np.ndarray:
+    """How many earlier entries have the same keys."""
+    table = pd.DataFrame({number: key.ravel() for number, key in enumerate(keys)})
+    return table.groupby(list(table)).cumcount().to_numpy().reshape(keys[0].shape)
+
+
+def for_cold_start(
+    data: SensorData, make: Callable[..., ColdStartTask], run: Run
+) -> tuple[ColdStartTask, Split]:
+    """`make` takes what is learned, and gives the task."""
+    database = make(units=None).database(data)
+    held, launched = _hold_out(database, run.rng(0)), database.launched()
+    if len(launched) < LEAST_LAUNCHES:
+        launched = launched[:0]
+    drawn = torch.from_numpy(run.rng(4).permutation(len(launched)) % 2 == 0)
+    replayed, learned = launched[drawn], launched[~drawn]
+    unseen = held.index_fill(0, replayed, True)
+    database.fitted_units, units = _units(database, unseen)
+    task = make(units=units, effects=Effects.fit(data, multiplies=units.proportional))
+    if task.effects:
+        seen = _hidden(database, unseen[:, None].numpy())
+        database.effects = Effects.fit(seen, multiplies=units.proportional)
+    sampler: Sampler = ForecastSampler(database, ~unseen)
+    learned = learned[~held[learned].all(1)]
+    if len(learned) >= LEAST_LAUNCHES:
+        launches = Launches(LaunchModel.fit(database, learned, task.search), database)
+        if launches.differ(learned):
+            database.launches = launches
+            task = replace(task, launches=LaunchModel.fit(database, launched, task.search))
+            sampler = LaunchSampler(database, learned, ForecastSampler(database, ~unseen))
+
+    examples, folds = Examples(database, task.search, sampler, sampler), []
+    if len(replayed):
+        folds.append(_window_fold(examples, _replays(database, replayed)))
+    validation = ForecastSampler(database, held)
+    if len(validation) and not (task.launches and len(replayed) >= _ENOUGH_LAUNCHES):
+        most = len(replayed) * _AGES if task.launches else _MOST_WINDOWS
+        count = int(np.clip(len(validation) // 2, _LEAST_WINDOWS, most))
+        folds.append(_window_fold(examples, validation.draw(count, run.rng(1))))
+    return task, Split(examples, folds)
+
+
+def _replays(database: ForecastDatabase, series: Tensor) -> TargetWindows:
+    """The latest of these launches, each at a few ages. The young ones count most."""
+    ages = (torch.linspace(0, 1, _AGES) ** 2 * database.context).round().long()
+    series, age = torch.cartesian_prod(series[-_MOST_WINDOWS // _AGES :], ages.unique()).T
+    return database.windows(series, database.first[series] + age, age, age)
+
+
+def for_gaps(data: SensorData, make: Callable[..., GapTask], run: Run) -> tuple[GapTask, Split]:
+    """Gaps like the real ones are hidden in all series, and some series also play new ones."""
+    rng, database = run.rng(0), make(units=None).database(data)
+    held, missing = _hold_out(database, rng), database.values.isnan().numpy()
+    outages = Outages(missing, database.length)
+    masks: list[np.ndarray] = []
+    while len(masks) < _GAP_FOLDS and sum(map(np.count_nonzero, masks)) < _GAP_CELLS / 4:
+        mask = outages.draw(rng) & ~missing
+        masks.append(mask & (~(mask | missing)).any(2, keepdims=True))  # no line is hidden whole
+    in_gaps = np.logical_or.reduce(masks)
+    database.fitted_units, final = _units(database, held | torch.from_numpy(in_gaps.any(1)))
+    task = make(units=final)
+
+    def hide(mask: np.ndarray, keys: np.ndarray) -> GapQuery:
+        masked = task.database(_hidden(database, mask), list(database.ids[database.lends.numpy()]))
+        masked.relate_like(database)
+        return GapQuery(masked, keys)
+
+    share = _new_share(database)
+    keys = [some_gaps(mask, _GAP_CELLS, rng) for mask in masks]
+    newcomers, windows = GapSampler(database, held, held, 1.0), None
+    labels = ~(missing | in_gaps)
+    # Among unlike series a new one's size is a guess, whose errors would swamp all others.
+    if len(newcomers) and not (database.units.unlike and share == _LEAST_NEW_SHARE):
+        count = sum(map(len, keys)) * share / (1 - share) / database.length
+        windows = newcomers.draw(
+            int(np.clip(count, min(len(newcomers) // 8 + 1, 2 * _LEAST_WINDOWS), _MOST_WINDOWS)),
+            rng,
+        )
+        window, channel, step = (~database.truth(windows).isnan()).nonzero().T
+        labels[windows.series[window], channel, windows.start[window] + step] = False
+    free = torch.from_numpy((labels | missing).all(1))
+    samplers = (GapSampler(database, free, free & ~held, each) for each in (share, 1.0))
+    examples = GapExamples(database, task.search, *samplers, outages, hide, labels, share)
+    pairs = zip(masks, keys, strict=True)
+    folds = [_gap_fold(examples, hide(mask, some)) for mask, some in pairs if len(some)]
+    if windows is not None:
+        fold = _window_fold(examples, windows, first_unit=database.rows)
+        # New series have larger errors, and must not outweigh the gaps that there are to fill.
+        *gaps, new = (
+            np.sum((x.weight * task.cells(x.query).spread), where=x.truth == x.truth)
+            for x in (*folds, fold)
+        )
+        factor = min(1, 2 * share / (1 - share) * sum(gaps) / new) if gaps and new else 1
+        folds.append(replace(fold, weight=fold.weight * factor))
+    return task, Split(examples, folds)
+
+
+def _new_share(database: GapDatabase) -> float:
+    missing = database.worth_filling.numpy().sum(1)
+    short = database.observed.numpy().sum(1) < LEAST_ROWS
+    share = 1.0 if short.all() else missing[short].sum() / max(missing.sum(), 1)
+    return float(np.clip(share, _LEAST_NEW_SHARE, _MOST_NEW_SHARE))
+
+
+def some_gaps(mask: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """The keys of about `most` cells of `mask`, in whole gaps of a bounded number of lines."""
+    keys = np.flatnonzero(mask)
+    lines = len(mask.reshape(-1, mask.shape[-1]))
+    chosen = rng.random(lines) < _MOST_LINES / lines
+    keys = keys[chosen[keys // mask.shape[-1]]]
+    gap = np.cumsum(np.diff(keys, prepend=-2) > 1)
+    return keys[rng.random(len(keys) + 1)[gap] * len(keys) < most]
+
+
+def _gap_fold(examples: GapExamples, query: GapQuery) -> Fold:
+    database = examples.database
+    truth = database.values.numpy()[query.series, query.channel, query.row]
+    stretches = np.clip(database.rows // (2 * database.length), 12, 96)
+    unit = query.row * min(stretches, database.rows) // database.rows
+    weight = influence(query.database.history.swing(query.line))
+    return Fold(examples, query, truth, unit, query.row, query.series, 0, query.channel, weight)

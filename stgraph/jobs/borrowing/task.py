@@ -1,8 +1,8 @@
 """What a fitted cold start or gap filler knows apart from its methods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,9 +12,12 @@ from stgraph.core.method import Cells, Estimate, Fitted, Task
 from stgraph.core.records import record
 from stgraph.data.sensor_data import SensorData
 from stgraph.jobs.borrowing.database import Batch, Database, established
+from stgraph.jobs.borrowing.effects import Effects
 from stgraph.jobs.borrowing.futures import ForecastDatabase
 from stgraph.jobs.borrowing.gaps import GapDatabase
-from stgraph.jobs.borrowing.queries import Query
+from stgraph.jobs.borrowing.launches import Launches, LaunchModel
+from stgraph.jobs.borrowing.outages import Outages
+from stgraph.jobs.borrowing.queries import GapQuery, Query
 from stgraph.jobs.borrowing.samplers import Sampler
 from stgraph.jobs.borrowing.search import Search
 from stgraph.jobs.borrowing.solver import Solver
@@ -29,11 +32,33 @@ _FARTHEST = 256
 
 @dataclass(frozen=True)
 class Examples:
-    """What a method may learn from: a database without the held-out cells, and its windows."""
+    """What a method may learn from. The held-out cells are in `database`, but are never labels.
+
+    Attributes:
+        sampler: Windows of every kind.
+        newcomers: Windows of series that play new ones.
+    """
 
     database: Database
-    sampler: Sampler
     search: Search
+    sampler: Sampler
+    newcomers: Sampler
+
+
+@dataclass(frozen=True)
+class GapExamples(Examples):
+    """What a gap filler may also learn from.
+
+    Attributes:
+        hide: Takes a mask of the cells to hide and the keys of those to ask for.
+        labels: `[series, channel, row]`, the readings that may be learned.
+        new_share: Of the missing cells, those of series that have no history.
+    """
+
+    outages: Outages
+    hide: Callable[[np.ndarray, np.ndarray], GapQuery]
+    labels: np.ndarray
+    new_share: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,19 +85,24 @@ class BorrowingTask(Task[Query]):
         for piece in query.pieces():
             for name, method in methods.items():
                 estimates[name].append(estimate := method.predict(piece))
-            described = self.cells(piece, first if isinstance(first, Solver) else None)
+            described = self.cells(piece, first)
             cells.append(described.map(np.asarray, estimate.mean.shape))
         return {name: Estimate.join(parts) for name, parts in estimates.items()}, Cells.join(cells)
 
-    def cells(self, query: Query, method: Solver | None = None) -> Cells:
+    def _numbers(self, query: Query, method: Any) -> np.ndarray:
+        """`[F, ...]`: whether `method` falls back, and then what `_uncertainty` gives."""
+
         def describe(batch: Batch) -> tuple[Tensor, Tensor]:
             episode = batch.episode
             lonely = (~episode.has_references).expand_as(episode.target)
-            fallback = lonely if method is None else method.falls_back(batch)
+            fallback = method.falls_back(batch) if isinstance(method, Solver) else lonely
             numbers = torch.stack(torch.broadcast_tensors(fallback, *self._uncertainty(batch)))
             return numbers, lonely if self.growth is None else fallback
 
-        fallback, spread, relative, level, distance, history = query.gather(self.search, describe)
+        return query.gather(self.search, describe)
+
+    def cells(self, query: Query, method: Any = None) -> Cells:
+        fallback, spread, relative, level, distance, history = self._numbers(query, method)
         lowest, highest = (extreme[query.channel] for extreme in query.database.extremes)
         return Cells(
             spread,
@@ -107,13 +137,19 @@ class ColdStartTask(BorrowingTask):
     context: int
     horizon: int
     period: int
+    effects: Effects | None = None
+    launches: LaunchModel | None = None
 
     metric: ClassVar[str] = "RMSE"
 
     def database(
-        self, data: SensorData, lenders: Sequence[str] | None = None, asked: Sequence[str] = ()
+        self,
+        data: SensorData,
+        lenders: Sequence[str] | None = None,
+        asked: Sequence[str] = (),
+        replayed: Sequence[str] = (),
     ) -> ForecastDatabase:
-        return ForecastDatabase(
+        database = ForecastDatabase(
             data,
             self.units,
             established(data, self.context + 1) if lenders is None else lenders,
@@ -123,6 +159,13 @@ class ColdStartTask(BorrowingTask):
             horizon=self.horizon,
             period=self.period,
         )
+        database.effects, database.replayed = (
+            self.effects,
+            torch.tensor(database.ids.isin(replayed)),
+        )
+        if self.launches:
+            database.launches = Launches(self.launches, database)
+        return database
 
 
 @record("borrowing.gaps")
@@ -130,13 +173,33 @@ class ColdStartTask(BorrowingTask):
 class GapTask(BorrowingTask):
     window: int
 
+    def _numbers(self, query: Query, method: Any) -> np.ndarray:
+        by_windows = super()._numbers
+        if self.growth is not None or not isinstance(query, GapQuery):
+            return by_windows(query, method)
+        found = query.combine(lambda: self._with_history(query), lambda q: by_windows(q, method))
+        if isinstance(method, Solver):
+            found[0] = by_windows(query, method)[0]
+        return found
+
+    def _with_history(self, query: GapQuery) -> np.ndarray:
+        history, features = query.database.history, query.features
+        line, row = query.line[query.has_history], query.row[query.has_history]
+        lonely = ~features.references[..., 0].any(1)
+        sources = history.sources.line[line[lonely]]
+        for shift in (-self.window // 2, 0, self.window // 2):
+            rows = np.clip(row[lonely] + shift, 0, history.steps - 1)
+            alone = ~(history.seen[sources, rows[:, None]] & (sources >= 0)).any(1)
+            lonely[lonely], sources = alone, sources[alone]
+        hints = np.log(features.spread), np.arcsinh(features.estimate), features.distance
+        return np.stack([lonely, query.first_estimate[1], *hints, np.ones(len(line))])
+
     def database(
         self,
         data: SensorData,
         lenders: Sequence[str] | None = None,
         *,
         correlation: bool = True,
-        held: Tensor | None = None,
     ) -> GapDatabase:
         if lenders is None:
             lenders = established(data, min(self.window, len(data.times)) // 2 + 1)
@@ -147,5 +210,5 @@ class GapTask(BorrowingTask):
             attributes=self.attributes,
             correlation=correlation,
             length=self.window,
-            held=held,
+            search=self.search,
         )

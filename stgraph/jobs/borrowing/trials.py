@@ -14,7 +14,7 @@ from stgraph.core.evaluate import Evaluation
 from stgraph.core.trial import Case, Predict, Trial, estimates_in
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import bad_option
-from stgraph.jobs.borrowing.database import Database, TargetWindows, established, without
+from stgraph.jobs.borrowing.database import Database, TargetWindows, established, until, without
 from stgraph.jobs.borrowing.queries import GapQuery, WindowQuery
 
 _MOST_WINDOWS = 4000
@@ -32,6 +32,14 @@ def pick_new(data: SensorData, new: Sequence[str] | None, row: int, seed: int) -
     if not 0 < len(new) < len(data.ids):
         raise bad_option("new", f"must name some of the {len(data.ids)} series, and leave some out")
     return new
+
+
+def launched_in(data: SensorData, span: range, horizon: int) -> list[str]:
+    """The ids whose first reading lies in `span`, with `horizon` steps of it to go."""
+    first = data.mask[..., 0].argmax(0)
+    return sorted(
+        np.array(data.ids, object)[(first >= span.start) & (first <= span.stop - horizon)]
+    )
 
 
 def _before(data: SensorData, new: Sequence[str], row: int) -> SensorData:
@@ -97,26 +105,34 @@ def cold_start_trial(
     horizon: int,
     stride: int | None,
 ) -> Trial:
-    """At every `stride`-th origin in `span`, each of `new` shows its last `history` steps."""
+    """At every `stride`-th origin in `span`, each of `new` shows its last `history` steps.
+
+    One that is launched within `span` is forecast from its real first steps instead.
+    """
+    launched = set(new) & set(launched_in(data, span, horizon))
+    playing = [name for name in new if name not in launched]
     last = span.stop - horizon
     first = min(span.start + max(history), last)
     stride = stride or 1 + (last - first) * len(new) // _MOST_WINDOWS
-    if np.isnan(data.select(new).values[first : span.stop, :, 0]).all():
+    if np.isnan(data.select(new).values[first : span.stop, :, 0]).all() and not launched:
         raise bad_option("new", f"names series that have no readings from {data.times[first]} on")
 
     def cases(model: Any) -> Iterator[Case]:
         task, seen = model.model_.task, model._read(data, quiet=True).data
         lenders = established(_before(seen, new, span.start), task.context + 1)
-        database = task.database(seen, lenders)
+        database = task.database(seen, lenders, replayed=playing)
+        real = database.positions(sorted(launched))
         origins = torch.arange(first, last + 1, stride)
-        series, origin = torch.cartesian_prod(database.positions(new), origins).T
+        series, origin = torch.cartesian_prod(database.positions(playing), origins).T
         ahead = np.arange(database.length) - task.context + 1
 
         def ask(predict: Predict, shown: SensorData, ids: list[str], start: int) -> pd.DataFrame:
-            return predict(_until(shown, start + task.context, model.model_.schema), ids)
+            return predict(until(shown, start + task.context, model.model_.schema), ids)
 
         for length in history:
-            windows = database.windows(series, origin, length)
+            fits = real[database.first[real] + length < span.stop]
+            starts = torch.cat([origin, database.first[fits] + length])
+            windows = database.windows(torch.cat([series, fits]), starts, length, length)
             windows = replace(windows, scored=windows.scored & torch.from_numpy(ahead <= horizon))
 
             def keys(start: np.ndarray, length: int = length) -> dict[str, Any]:
@@ -128,19 +144,11 @@ def cold_start_trial(
     protocol = (
         f"{len(new)} of {len(data.ids)} series played new ones from {data.times[span.start]} on: "
         f"{horizon} steps forecast from {', '.join(map(str, history))} known steps."
+        + f" {len(launched)} of them were real launches."
+        * bool(launched)
     )
     training = _before(data, new, span.start)
     return Trial(training, cases, protocol, True, ("history", "horizon"), _add_history_table)
-
-
-def _until(data: SensorData, rows: int, schema: Any) -> SensorData:
-    """The first `rows` rows, and after them those channels that are known ahead."""
-    ahead = np.isin(data.channels, schema.known)
-    if not ahead.any():
-        return data.slice(0, rows)
-    data = data.slice(0, rows + schema.horizon)
-    later = (np.arange(len(data.times)) >= rows)[:, None, None]
-    return data.with_values(np.where(later & ~ahead, np.nan, data.values))
 
 
 def _add_history_table(evaluation: Evaluation) -> None:

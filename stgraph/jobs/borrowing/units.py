@@ -17,6 +17,9 @@ _RELATIVE_UNIT = 0.5
 # The squared log ratio of levels that one typical reading can show by chance.
 _CHANCE = 0.25
 _UNLIKE = 50
+_WIDE_SWING = 0.6  # of the level
+_PLAIN_FACTOR = 2.5
+_LEAST_SLOPE = 0.4  # of log deviation on log level; that of counts is 0.5
 
 
 record("borrowing.sizes")(SizeModel)
@@ -46,18 +49,15 @@ class Units:
     def fit(cls, values: np.ndarray, attributes: pd.DataFrame) -> "Units":
         """Learn from `[T, N, C]` readings and the attributes of those N series."""
         pooled, each = Scaler.fit(values, axis=(0, 1)), Scaler.fit(values, axis=0)
-        lowest, highest = (
-            np.nan_to_num(extreme.reduce(values, axis=(0, 1))) for extreme in (np.fmin, np.fmax)
-        )
+        lowest, highest = _range(values)
         level = each.mean[0]
         least = np.min(level, axis=0, where=level > 0, initial=np.inf)
         varies = np.fmax.reduce(values) > np.fmin.reduce(values)
         proportional = (lowest >= 0).all() and all(
-            _swings_follow_level(level[keep, channel], each.scale[0, keep, channel])
+            _differ_by_factors(level[keep, channel], each.scale[0, keep, channel])
             for channel, keep in enumerate(varies.T)
         )
         least = np.where(np.isfinite(least), least, 1.0) / 10
-        sized = np.logical_and((level > 0).all(1), proportional)
         return cls(
             mean=pooled.mean.reshape(-1, 1),
             scale=pooled.scale.reshape(-1, 1),
@@ -67,8 +67,16 @@ class Units:
             non_negative=lowest[:, None] >= 0,
             proportional=bool(proportional),
             unlike=not proportional and _unlike_swings(values),
-            sizes=SizeModel.fit(attributes[sized], level[sized]),
+            sizes=_size_model(level, attributes, bool(proportional)),
         )
+
+    def with_sizes_of(self, values: np.ndarray, attributes: pd.DataFrame) -> "Units":
+        """With the size model and the range of these readings, which are more than it has seen."""
+        lowest, highest = _range(values)
+        sizes = self.sizes
+        if self.proportional:
+            sizes = _size_model(Scaler.fit(values, axis=0).mean[0], attributes, True)
+        return replace(self, sizes=sizes, lowest=lowest[:, None], highest=highest[:, None])
 
     def given(self, values: np.ndarray) -> "Units":
         """These units for other `[T, N, C]` readings, which may go below zero or differ in size."""
@@ -148,6 +156,15 @@ class Units:
         return prior * (ratio * belief).exp(), shapes
 
 
+def _range(values: np.ndarray) -> list[np.ndarray]:
+    return [np.nan_to_num(extreme.reduce(values, axis=(0, 1))) for extreme in (np.fmin, np.fmax)]
+
+
+def _size_model(level: np.ndarray, attributes: pd.DataFrame, proportional: bool) -> SizeModel:
+    sized = (level > 0).all(1) & proportional
+    return SizeModel.fit(attributes[sized], level[sized])
+
+
 def _moments(values: Tensor) -> Tensor:
     """Mean and deviation over time, `[2, ..., 1]`."""
     mean = values.nanmean(-1, keepdim=True)
@@ -175,12 +192,20 @@ def _unlike_swings(values: np.ndarray) -> bool:
     return bool((np.max(deviation, axis=0, where=varies, initial=0) > _UNLIKE * least).any())
 
 
-def _swings_follow_level(level: np.ndarray, deviation: np.ndarray) -> bool:
-    """True unless deviation clearly grows slower than the square root of the level."""
+def _differ_by_factors(level: np.ndarray, deviation: np.ndarray) -> bool:
+    """Whether series with these means and deviations have a true zero, and swing with their size.
+
+    Warm places often swing more too, so levels that lie close together prove nothing.
+    """
+    if not len(level):
+        return False
+    wide = np.median(deviation / level) > _WIDE_SWING  # and yet they never go below zero
+    if not (wide or level.max() > _PLAIN_FACTOR * level.min()):
+        return False
     if len(level) < 4:
         return True
     x, y = (z - z.mean() for z in (np.log(level), np.log(deviation)))
     spread = max(float(x @ x), 1e-12)
     slope = x @ y / spread
-    error = np.sqrt((np.square(y - slope * x).sum() + 1e-12) / (len(x) - 2) / spread)
-    return bool(slope + 2 * error >= 0.5)
+    margin = 2 * np.sqrt((np.square(y - slope * x).sum() + 1e-12) / (len(x) - 2) / spread)
+    return bool((wide or slope > margin) and slope + margin > _LEAST_SLOPE)

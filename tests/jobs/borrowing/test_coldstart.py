@@ -83,8 +83,8 @@ def test_few_readings_give_a_full_forecast_with_references(shop, model, readings
 def test_a_small_shop_borrows_its_shape_from_large_ones(others_differ_by):
     rng = np.random.default_rng(0)
     week = np.tile([0.6, 0.7, 0.8, 0.9, 1.2, 1.7, 1.1], 11)[:, None]
-    size = rng.uniform(900, 1100, 9)
-    sales = week * size if others_differ_by == "factor" else week * 1000 + size - 1000
+    size = np.geomspace(600, 1800, 9)
+    sales = week * size if others_differ_by == "factor" else week * 1000 + (size - 1100) / 6
     sales = np.hstack([sales + rng.normal(0, 10, sales.shape), 10 * week])
     ids = [*"ABCDEFGHI", "small"]
     table = pd.DataFrame({"kind": "bakery"}, index=ids)

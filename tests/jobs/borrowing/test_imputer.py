@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 import stgraph as sg
 from stgraph.data.simulate import simulate_network
+from stgraph.jobs.borrowing.methods.gap_network import GapNetwork
 from stgraph.jobs.borrowing.samplers import GapSampler
 
 
@@ -91,15 +93,16 @@ def test_a_long_outage_of_every_sensor_is_a_flagged_fallback(whole, model):
     assert set(grid(filled, data, "flag")[100]) == {"fallback"}
     assert set(grid(filled, data, "flag")[60]) == {"estimated"}
     line = pd.DataFrame(data.values[..., 0]).interpolate().to_numpy()
-    np.testing.assert_allclose(grid(filled, data)[100], line[100], atol=1e-4)
+    errors = [np.abs(x - whole.values[..., 0])[60:160].mean() for x in (grid(filled, data), line)]
+    assert errors[0] < 0.7 * errors[1]  # as it follows each sensor's usual day
 
 
 def test_references_name_the_series_and_dates(whole, model):
     references = model.references(punch(whole, np.s_[50:53, 0]))
     assert set(references["sensor"]) == {"S01"} and "S01" not in set(references["reference"])
     assert references["score"].sum() == pytest.approx(1)
-    assert (references["start"] <= whole.times[50]).all()
-    assert (references["end"] >= whole.times[52]).all()
+    assert (references["start"] == whole.times[50]).all()
+    assert (references["end"] == whole.times[52]).all()
     assert model.references(whole).empty and (model.predict(whole)["flag"] == "").all()
 
 
@@ -150,7 +153,7 @@ def test_hidden_readings_reach_neither_the_fit_nor_the_estimates(whole):
 
 def test_training_windows_hold_no_trace_of_the_cells_they_score(gappy, model):
     database = model.model_.task.database(gappy)
-    windows = GapSampler(database, database.observed, database.observed).draw(
+    windows = GapSampler(database, database.observed, database.observed, 0.3).draw(
         200, np.random.default_rng(0)
     )
     batch = database.batch(windows, model.model_.task.search)
@@ -207,3 +210,103 @@ def test_series_of_unlike_size_and_files_in_other_units_keep_their_own_scale(who
     ):
         expected = relative_error_and_width(few, plain)
         np.testing.assert_allclose(relative_error_and_width(truth, fitted), expected, rtol=0.3)
+
+
+def network_of(values, **fields):
+    values = np.atleast_3d(values)
+    ids = [f"S{number:03d}" for number in range(values.shape[1])]
+    return sg.SensorData(values, pd.RangeIndex(len(values)), ids, **fields)
+
+
+def gap_error(truth, cells, **options):
+    data = punch(truth, cells)
+    filled = quick(**options).fit(data).predict(data)
+    filled = filled[filled["channel"] == data.channels[0]] if "channel" in filled else filled
+    return np.abs(grid(filled, data) - truth.values[..., 0])[cells[:2]].mean()
+
+
+@pytest.mark.parametrize(("sensors", "lag"), [(10, 5), (70, -3), (70, 9)])
+def test_a_sensor_borrows_from_one_that_is_no_neighbour_and_runs_at_a_lag(sensors, lag):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(600, sensors))
+    values[:, 0] = 5 - 2 * np.roll(values[:, 7], lag) + rng.normal(0, 0.1, 600)
+    edges = pd.DataFrame({"source": ["S000"], "target": ["S001"], "weight": 1.0})
+    truth = network_of(values, edges=edges)
+    assert gap_error(truth, np.s_[300:340, 0]) < 0.25
+    data = punch(truth, np.s_[300:340, 0])
+    assert quick().fit(data).references(data)["reference"][0] == "S007"
+
+
+@pytest.mark.parametrize("known", [(), ("wind",)])
+def test_a_gap_is_filled_from_another_channel_or_a_known_input(known):
+    rng = np.random.default_rng(0)
+    wind = rng.normal(size=(400, 4))
+    power = 3 * wind + rng.normal(0, 0.1, wind.shape)
+    truth = network_of(np.dstack([power, wind]), channels=("power", "wind"))
+    assert gap_error(truth, np.s_[100:150, 2, 0], known=known) < 0.25
+
+
+def test_no_validation_cell_is_a_training_label(gappy, monkeypatch):
+    splits = []
+    monkeypatch.setattr(GapNetwork, "fit", lambda _, split, run: splits.append(split) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        quick().fit(gappy)
+    examples, held = splits[0].data, np.zeros((20, 240), bool)
+
+    def cells(windows):
+        window, _, step = (~examples.database.truth(windows).isnan()).nonzero().T
+        return windows.series[window], windows.start[window] + step
+
+    *gaps, newcomers = (fold.query for fold in splits[0].folds)
+    held[cells(newcomers.windows)] = True
+    for query in gaps:
+        held[query.series, query.row] = True
+        assert query.database.values[query.series, 0, query.row].isnan().all()
+    assert held.sum() > 500 and not examples.labels[held[:, None]].any()
+    for sampler in (examples.sampler, examples.newcomers):
+        assert not held[cells(sampler.draw(2000, np.random.default_rng(0)))].any()
+
+
+def test_rain_gets_unbiased_means_and_intervals_that_hold_when_it_pours():
+    rng = np.random.default_rng(0)
+    wet = rng.normal(size=(2500, 1)) + 0.5 * rng.normal(size=(2500, 12))
+    data = network_of(8 * np.maximum(wet - 0.4, 0) ** 1.7)
+    hide = rng.random(wet.shape) < 0.15
+    result = sg.evaluate(quick(steps=100), data, hide=hide, test=0.5)
+    cells = result.predictions_of(["default"])
+    assert cells["estimate"].sum() == pytest.approx(cells["truth"].sum(), rel=0.07)
+    assert (cells["median"] == 0).mean() > 0.4 and cells["lower"].min() == 0
+    top = cells.nlargest(len(cells) // 10, "estimate")
+    assert 0.82 < top["truth"].between(top["lower"], top["upper"]).mean() < 0.98
+
+
+@pytest.mark.parametrize("faults", ["warn", "drop"])
+def test_a_wild_reading_never_lends(whole, gappy, model, faults):
+    dirty = gappy.with_values(gappy.values.copy())
+    dirty.values[120, 3] = 6553.5
+    fitted = copy.copy(model)
+    fitted.faults = faults
+    with pytest.warns(sg.DataWarning):
+        filled = fitted.predict(dirty)
+    estimate, flag = grid(filled, dirty), grid(filled, dirty, "flag")
+    assert np.abs(estimate - whole.values[..., 0])[100:170, 1].max() < 3
+    if faults == "warn":
+        assert (estimate[120, 3], flag[120, 3]) == (6553.5, "suspect")
+    else:
+        assert abs(estimate[120, 3] - whole.values[120, 3, 0]) < 2 and flag[120, 3] == "estimated"
+
+
+def test_totals_add_readings_and_estimates(gappy, model):
+    cells = grid(model.predict(gappy), gappy)
+    totals = model.predict(gappy, per="all", stat="sum", level=90).set_index("sensor")
+    np.testing.assert_allclose(totals["estimate"][list(gappy.ids)], cells.sum(0))
+    width = totals["upper"] - totals["lower"]
+    assert width["S02"] > 5 * width["S10"] > 0
+    above = grid(model.predict(gappy, above=15), gappy, "p_above")
+    assert np.array_equal(above[gappy.mask[..., 0]], gappy.values[gappy.mask] > 15)
+
+
+@pytest.mark.parametrize("level", [0.0, -7.5])
+def test_constant_readings_are_filled_with_themselves(level):
+    data = punch(network_of(np.full((80, 4), level)), np.s_[10:20, 0], np.s_[40])
+    np.testing.assert_allclose(quick().fit(data).predict(data)["estimate"], level, atol=1e-4)

@@ -9,6 +9,7 @@ COLD_START = {
     "known-mean": f"{_HERE}.classical:KnownMean",
     "reference-mean": f"{_HERE}.classical:ReferenceMean",
     "shifted-mean": f"{_HERE}.classical:ShiftedMean",
+    "launch-curve": f"{_HERE}.launch:LaunchCurve",
     "network": f"{_HERE}.network:Network",
     PAPER: f"{_HERE}.paper:Paper",
 }
@@ -19,6 +20,7 @@ GAP_FILLING = {
     "reference-mean": f"{_HERE}.classical:ReferenceMean",
     "shifted-mean": f"{_HERE}.classical:ShiftedMean",
     "regression": f"{_HERE}.classical:Regression",
-    "network": f"{_HERE}.network:Network",
+    "lagged-regression": f"{_HERE}.lagged:LaggedRegression",
+    "network": f"{_HERE}.gap_network:GapNetwork",
     PAPER: f"{_HERE}.paper:Paper",
 }

@@ -36,6 +36,7 @@ class Formula(Solver):
 class _Classical(Method[Examples, Query]):
     rule: ClassVar[str]
     always_kept = True  # it costs nothing to hold, and `backtest` scores it
+    least_weight = 0.1
 
     def learn(self, data: Examples, run: Run) -> Formula:
         return Formula(rule=self.rule, search=data.search)

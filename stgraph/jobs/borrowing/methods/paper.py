@@ -7,12 +7,12 @@ from torch import Tensor
 from stgraph.core.method import Method, Split, Trained
 from stgraph.jobs.borrowing.futures import ForecastDatabase
 from stgraph.jobs.borrowing.methods.classical import Formula
-from stgraph.jobs.borrowing.methods.network import Network, build_retime
+from stgraph.jobs.borrowing.methods.network import Network, WindowNetwork, build_retime
 from stgraph.jobs.borrowing.queries import Query
+from stgraph.jobs.borrowing.samplers import Sampler
 from stgraph.jobs.borrowing.search import Search
 from stgraph.jobs.borrowing.task import Examples
 from stgraph.models.retime import ReTime
-from stgraph.nn.episode import Episode
 from stgraph.training.run import Run
 
 
@@ -33,15 +33,19 @@ class Paper(Network):
     def search(self, data: Examples) -> Search:
         return Search(self.top_k, self.restart, first_order=self.ablation == "first-order")
 
-    def build(self, data: Examples) -> ReTime:
-        return paper_network(data.database.channels, self.ablation)
+    def build(self, data: Examples) -> WindowNetwork:
+        network = paper_network(data.database.channels, self.ablation)
+        return WindowNetwork(network=network, search=self.search(data))
+
+    def sampler(self, data: Examples) -> Sampler:
+        return data.sampler
 
     def most_steps(self, data: Examples) -> int:
         # With no first estimate to correct, it is slower to learn to forecast.
         return 3000 if isinstance(data.database, ForecastDatabase) else 2000
 
-    def penalty(self, error: Tensor, episode: Episode) -> Tensor:
-        return error.square()
+    def penalty(self, errors: Tensor, scale: Tensor) -> Tensor:
+        return errors.square()
 
     def learn(self, data: Examples, run: Run) -> Formula:
         """The one ablation that has no network."""

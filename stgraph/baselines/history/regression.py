@@ -1,0 +1,217 @@
+"""Regression of each line on its usual day and on the lines that predict it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from stgraph.baselines.history.bridge import Runs, autocorrelation, kriging_weights, sample_steps
+from stgraph.baselines.history.sources import LONGEST_LAG, find_sources
+from stgraph.baselines.history.usual import SEASONS, Season, usual
+from stgraph.baselines.regression import LEAST_ROWS
+from stgraph.data.scaling import Scaler
+
+MARGIN = LONGEST_LAG + 2
+_SOURCES = 28
+_LAGGED = 8  # the best sources are also read a step earlier and later
+_WITH_USUAL = 4  # and these with their own usual day, which their anomaly is measured from
+_FIRST_PASS = 16  # columns
+_MOST_STEPS = 16384
+_BLOCK_CELLS = 1 << 20
+_LEAST_RIDGE = 1e-4
+_SAMPLE_RIDGE = 2.0  # over the number of readings
+_DIFFERENCING = 0.9
+_ROOT_OFFSET = 0.1  # of the mean, added before the root is taken
+_SKEWED = 0.8
+
+
+class History:
+    """Lines with their gaps roughly filled, so that each can serve to predict the others.
+
+    Args:
+        values: `[line, step]` in any units, NaN where missing.
+        lends: `[line]`, those that may be sources.
+        related: `[line, any]`, lines to try as sources beside those that correlate; -1 for none.
+        own: `[line, any]`, lines that are always read, such as the series' other channels.
+        rooted: `[line]`, those whose square roots are taken, as their errors grow with their level.
+
+    Attributes:
+        filled: `[line, MARGIN + step + MARGIN]`. The profiles of each season follow the lines, and
+            then a line of zeros.
+        known: `[line]`, those with enough readings for a regression.
+    """
+
+    def __init__(
+        self,
+        values: np.ndarray,
+        seasons: Sequence[Season],
+        lends: np.ndarray,
+        related: np.ndarray,
+        own: np.ndarray,
+        rooted: np.ndarray,
+    ) -> None:
+        self.count, self.steps = values.shape
+        self.seen = ~np.isnan(values)
+        self.known = self.seen.sum(1) >= LEAST_ROWS
+        self.rooted, self._offset = rooted, np.zeros(self.count)
+        self.mean, self.scale = np.zeros(self.count), np.ones(self.count)
+        shape = ((1 + SEASONS) * self.count + 1, self.steps + 2 * MARGIN)
+        self.filled = np.zeros(shape, np.float32)
+        self.inner = self.filled[:, MARGIN:-MARGIN]
+        self._lagged = sliding_window_view(self.filled, self.steps, 1)
+        for lines in self.blocks(np.flatnonzero(self.known)):
+            self._standardise(lines, values[lines], seasons)
+        self._fill_margins()
+
+        z, profile = self.inner[: self.count], self.inner[self.count : 2 * self.count]
+        anomaly = sample_steps(z, _MOST_STEPS) - sample_steps(profile, _MOST_STEPS)
+        seen = sample_steps(self.seen, _MOST_STEPS)
+        self.sources = find_sources(anomaly, seen, lends & self.known, related, _SOURCES)
+        self.own = np.where(self.known[own], own, -1)
+        self._columns, self._lags, self._rank = self._design(self.own)
+        self._refill()
+
+    def blocks(self, lines: np.ndarray, cells_each: int = 1) -> Iterator[np.ndarray]:
+        size = max(1, _BLOCK_CELLS // (self.steps * cells_each))
+        return (lines[first : first + size] for first in range(0, len(lines), size))
+
+    def profile(self, lines: np.ndarray, season: int = 0) -> np.ndarray:
+        """The lines of `filled` that hold these lines' usual values."""
+        return np.where(lines < 0, -1, lines + (1 + season) * self.count)
+
+    def z_scores(self, values: np.ndarray, line: np.ndarray) -> np.ndarray:
+        roots = np.sqrt(np.maximum(values + self._offset[line], 0))
+        return (np.where(self.rooted[line], roots, values) - self.mean[line]) / self.scale[line]
+
+    def in_units(self, z: np.ndarray, line: np.ndarray) -> np.ndarray:
+        x = z * self.scale[line] + self.mean[line]
+        if not self.rooted.any():
+            return x
+        return np.where(self.rooted[line], x * np.abs(x) - self._offset[line], x)
+
+    def size(self, z: np.ndarray, spread: np.ndarray, line: np.ndarray) -> np.ndarray:
+        """In the user's units, of a step `spread` up from `z`."""
+        step, x = spread * self.scale[line], z * self.scale[line] + self.mean[line]
+        return step * np.where(self.rooted[line], 2 * np.abs(x) + step, 1)
+
+    def swing(self, line: np.ndarray) -> np.ndarray:
+        """About the standard deviation, in the user's units."""
+        return self.size(np.zeros(1), np.ones(1), line)
+
+    def _standardise(self, lines: np.ndarray, x: np.ndarray, seasons: Sequence[Season]) -> None:
+        """Also bridge each gap from the line's own anomalies."""
+        seen = self.seen[lines]
+        count = seen.sum(1)
+        np.copyto(x, 0.0, where=~seen)
+        if (rooted := self.rooted[lines, None]).any():
+            self._offset[lines] = offset = _ROOT_OFFSET * x.sum(1) / count
+            np.sqrt(x + offset[:, None], out=x, where=rooted & seen)
+        self.mean[lines] = mean = x.sum(1) / count
+        x -= mean[:, None]
+        x *= seen
+        scale = np.sqrt(np.einsum("lt,lt->l", x, x) / count)
+        # A constant is filled with itself, whatever is made of its z-scores.
+        self.scale[lines] = scale = np.maximum(scale, np.maximum(1e-7 * np.abs(mean), 1e-12))
+        z = (x / scale[:, None]).astype(np.float32)
+        for number, season in enumerate(seasons):
+            self.inner[self.profile(lines, number)] = usual(z, seen, season)
+        self.inner[lines] = _bridged(z, seen, self.inner[self.profile(lines)])
+
+    def _fill_margins(self) -> None:
+        self.filled[:, :MARGIN], self.filled[:, -MARGIN:] = self.inner[:, :1], self.inner[:, -1:]
+
+    def _design(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The line and the lag `[line, column]` of each column, and how far down its source is."""
+        lines, (source, lag, *_) = np.arange(self.count)[:, None], self.sources
+        rank, top = np.arange(_SOURCES), slice(_LAGGED)
+        parts = [
+            *((self.profile(lines, season), 0, 0) for season in range(SEASONS)),
+            (own, 0, 0),
+            (source, lag, rank),
+            (source[:, top], lag[:, top] - 1, rank[top] + _LAGGED),
+            (source[:, top], lag[:, top] + 1, rank[top] + _LAGGED),
+            (self.profile(source[:, :_WITH_USUAL]), lag[:, :_WITH_USUAL], _LAGGED),
+        ]
+        columns, lags, ranks = (
+            np.hstack([np.broadcast_to(part[i], part[0].shape) for part in parts]) for i in range(3)
+        )
+        used = (columns >= 0).any(0)
+        return columns[:, used], lags[:, used], ranks[0, used]
+
+    def _refill(self) -> None:
+        """Fill the gaps again, now from a regression on the best few sources."""
+        lines = np.flatnonzero(self.known & ~self.seen.all(1))
+        fills = []
+        for block in self.blocks(lines):
+            seen, estimate = self.seen[block], self._regress(block, _FIRST_PASS, changes=False)
+            fills.append(_bridged(self.inner[block], seen, estimate[:, 0])[~seen])
+        for block, fill in zip(self.blocks(lines), fills, strict=True):
+            line, row = np.nonzero(~self.seen[block])
+            self.inner[block[line], row] = fill
+        self._fill_margins()
+
+    def fit(self, lines: np.ndarray) -> np.ndarray:
+        """`[2, line, step]`: a regression on levels, for long gaps, and one on changes."""
+        return self._regress(lines, len(self._rank), changes=True).swapaxes(0, 1)
+
+    def _regress(self, lines: np.ndarray, width: int, *, changes: bool) -> np.ndarray:
+        """Estimates `[line, 1 + changes, step]` from the first `width` columns."""
+        parts = []
+        for block in self.blocks(lines, width):
+            columns = np.column_stack(
+                [self._columns[block, :width], np.full(len(block), -1), block]
+            )
+            lags = np.pad(self._lags[block, :width], ((0, 0), (0, 2)))
+            x = self._lagged[columns, lags + MARGIN]
+            x[:, -2] = 1.0
+            sample, seen = sample_steps(x, _MOST_STEPS), sample_steps(self.seen[block], _MOST_STEPS)
+            if seen.sum(1).min() < min(self.seen[block].sum(1).min(), _MOST_STEPS / 8):
+                sample, seen = x, self.seen[block]  # the sample missed a short history
+            weights = [self._solve(sample, seen)]
+            if changes:
+                difference = sample[..., 1:] - np.float32(_DIFFERENCING) * sample[..., :-1]
+                weights.append(self._solve(difference, seen[:, 1:] & seen[:, :-1], weights[0]))
+            parts.append(np.stack(weights, 1) @ x[:, :-1])
+        return np.concatenate(parts)
+
+    def _solve(
+        self, x: np.ndarray, seen: np.ndarray, prior: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Ridge regression of the last column of `x [line, column, step]` on the others."""
+        weight = seen.astype(np.float32)
+        if prior is not None:
+            # Steps that the prior missed by far count less, or a few storms would decide all.
+            size = np.abs(x[:, -1] - (prior[:, None] @ x[:, :-1])[:, 0]) * weight
+            typical = size.sum(1, keepdims=True) / (weight.sum(1, keepdims=True) + 1) + 1e-9
+            weight /= np.sqrt(np.maximum(size / typical, 1))
+        x = x * weight[:, None]
+        gram = (x @ x.swapaxes(1, 2)).astype(np.float64)
+        system, target = gram[:, :-1, :-1], gram[:, :-1, -1]
+        rank = np.append(self._rank[: x.shape[1] - 2], -_LAGGED)
+        count = np.maximum(seen.sum(1, keepdims=True), 1)
+        diagonal = np.einsum("lcc->lc", system)
+        share = _LEAST_RIDGE + _SAMPLE_RIDGE * (1 + rank / _LAGGED) / count
+        ridge = share * np.maximum(diagonal, gram[:, -1:, -1]) + 1e-6
+        diagonal += ridge
+        target = target if prior is None else target + ridge * prior
+        return np.linalg.solve(system, target[..., None])[..., 0].astype(np.float32)
+
+
+def skewed(values: np.ndarray) -> bool:
+    """Whether the lines of `values [line, step]` are never negative, and most have a long tail."""
+    sample = sample_steps(values[:: -(-len(values) // 256)], _MOST_STEPS // 4)
+    sample = sample[(sample == sample).sum(1) >= LEAST_ROWS]
+    if not len(sample) or np.fmin.reduce(values, axis=None) < 0:
+        return False
+    z = Scaler.fit(sample, axis=1).transform(sample)
+    return bool(np.median(np.nanmean(z * z * z, 1)) > _SKEWED)
+
+
+def _bridged(z: np.ndarray, seen: np.ndarray, estimate: np.ndarray) -> np.ndarray:
+    """`z` with `estimate` in its gaps, moved by the residuals on either side."""
+    residual = (z - estimate) * seen
+    runs = Runs.of(seen, *np.nonzero(~seen), reach=1)
+    weights = kriging_weights(runs, autocorrelation(residual, seen))[0]
+    carried = (weights * runs.around(residual)[runs.gap]).sum(1)
+    z[runs.line, runs.row] = estimate[runs.line, runs.row] + carried
+    return z

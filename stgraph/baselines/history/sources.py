@@ -1,0 +1,79 @@
+"""Which lines predict each line, and at which lag."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from stgraph.baselines.history.bridge import sample_steps
+from stgraph.data.candidates import find_candidates
+
+LONGEST_LAG = 12
+_MOST_STEPS = 4096
+_BLOCK_CELLS = 1 << 20
+_BY_LEVEL, _BY_CHANGE = 24, 8
+_ALL_LINES = 48  # up to here, every line is tried
+_CLEAR_GAIN = 2.0  # standard errors by which another lag must beat none
+
+
+class Sources(NamedTuple):
+    """`[line, source]`, best first. A spare place holds the line -1."""
+
+    line: np.ndarray
+    lag: np.ndarray  # the source is read this many steps later
+    level: np.ndarray  # the correlation of the two lines' anomalies
+    change: np.ndarray  # and of their changes from step to step
+
+
+def find_sources(
+    anomaly: np.ndarray, seen: np.ndarray, usable: np.ndarray, related: np.ndarray, count: int
+) -> Sources:
+    """Each line's `count` best among the `usable`. `related [line, any]` are always tried."""
+    anomaly, seen = (sample_steps(x, _MOST_STEPS) for x in (anomaly, seen))
+    level = _unit(anomaly, seen)
+    change = np.diff(anomaly, prepend=anomaly[:, :1])
+    change = _unit(np.copysign(np.abs(change) ** 0.75, change), seen & np.roll(seen, 1, 1))
+    pool = np.sort(np.hstack([related, _likely(level, change, usable)]), axis=1)
+    lines = np.arange(len(pool))[:, None]
+    pool[(np.diff(pool, prepend=-1) == 0) | (pool == lines) | ~usable[pool]] = -1
+    pool = np.pad(pool, ((0, 0), (0, max(count - pool.shape[1], 0))), constant_values=-1)
+
+    both = np.stack([_at_all_lags(x, pool) for x in (level, change)])
+    # A change that two lines share places the lag more sharply than their levels do.
+    strength = np.abs(both[0]) + 2 * np.abs(both[1])
+    strength[..., LONGEST_LAG] += 2 * _CLEAR_GAIN / np.sqrt(seen.sum(1, keepdims=True) + 1)
+    best = strength.argmax(-1)[..., None]
+    strength = np.where(pool < 0, -1, np.take_along_axis(strength, best, -1)[..., 0])
+    order = np.argsort(-strength, axis=1, kind="stable")[:, :count]
+    found = pool, best[..., 0] - LONGEST_LAG, *np.take_along_axis(both, best[None], -1)[..., 0]
+    return Sources(*(np.take_along_axis(part, order, 1) for part in found))
+
+
+def _unit(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    values = values * seen
+    return values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1e-12)
+
+
+def _likely(level: np.ndarray, change: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """`[line, any]`: lines that move with each, ahead of it or after it."""
+    members = np.flatnonzero(usable)
+    if len(members) <= _ALL_LINES:
+        return np.tile(members, (len(usable), 1))
+    searches = (level, _BY_LEVEL, 0), (change, _BY_CHANGE, LONGEST_LAG)
+    searches += ((change[:, ::-1], _BY_CHANGE, LONGEST_LAG),)  # type: ignore[assignment]
+    found = [find_candidates(x[members].T, count, max_lead=lead)[0] for x, count, lead in searches]
+    pool = np.full((len(usable), sum(part.shape[1] for part in found)), -1)
+    pool[members] = members[np.hstack(found)]
+    return pool
+
+
+def _at_all_lags(values: np.ndarray, pool: np.ndarray) -> np.ndarray:
+    """`[line, source, lag]`: the products of each line with its sources."""
+    steps = values.shape[1]
+    found = np.empty((*pool.shape, 2 * LONGEST_LAG + 1), np.float32)
+    size = max(1, _BLOCK_CELLS // (steps * pool.shape[1]))
+    for first in range(0, len(pool), size):
+        block = slice(first, first + size)
+        own = sliding_window_view(np.pad(values[block], ((0, 0), (LONGEST_LAG,) * 2)), steps, 1)
+        found[block] = values[pool[block]] @ np.ascontiguousarray(own[:, ::-1]).swapaxes(1, 2)
+    return found * (pool >= 0)[..., None]
