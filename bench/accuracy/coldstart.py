@@ -1,6 +1,7 @@
 """The cold-start table: a fifth of the series play new ones in the last fifth of time.
 
-python -m bench.accuracy.coldstart [--data NAME] [--task forecast|fill] [--row ROW] [--steps N]
+python -m bench.accuracy.coldstart [--data NAME] [--task forecast|fill] [--row ROW] [--seed N]
+    [--steps N]
 """
 
 import argparse
@@ -35,7 +36,7 @@ SHARES = (0, 20, 40, 60, 80)
 ABLATION_STEPS = 300
 # "shares" is a fit of its own: with no point known, the whole window is the horizon.
 ROWS: dict[str, dict[str, Any]] = {
-    "classical": {"method": "reference-mean", "top_k": 10, "restart": 0.1},
+    "classical": {"method": "reference-mean"},
     "default": {},
     "shares": {"steps": 600},
     "paper": {"method": PAPER},
@@ -62,10 +63,15 @@ def backtest_options(task: str, protocol: Protocol, share: int | None) -> dict[s
     return {"shown": ((np.arange(known) + 0.5) * protocol.window / max(known, 1)).astype(int)}
 
 
-def measure(name: str, task: str, row: str, steps: int | None) -> list[dict[str, Any]]:
+def measure(name: str, task: str, row: str, seed: int, steps: int | None) -> list[dict[str, Any]]:
     data, new = load(name)
     protocol, first = PROTOCOLS[name], split_row(data, 0.2)
-    options = {**ROWS[row], "verbose": False, **({} if steps is None else {"steps": steps})}
+    options = {
+        **ROWS[row],
+        "verbose": False,
+        "seed": seed,
+        **({} if steps is None else {"steps": steps}),
+    }
     if task == "fill":
         model = sg.Imputer(window=protocol.window, **options)
     else:
@@ -93,6 +99,7 @@ def measure(name: str, task: str, row: str, steps: int | None) -> list[dict[str,
                     "task": task,
                     "row": row,
                     "method": method,
+                    "seed": seed,
                     "known": "table" if share is None else f"{share}%",
                     "RMSE": result.scores.loc[method, "RMSE"],
                     "MAE": result.scores.loc[method, "MAE"],
@@ -110,11 +117,14 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", choices=PROTOCOLS, default=list(PROTOCOLS))
     parser.add_argument("--task", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--row", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--seed", nargs="+", type=int, default=[0])
     parser.add_argument("--steps", type=int, help="training steps, in place of the row's own")
     arguments = parser.parse_args()
-    for row, name, task in product(arguments.row, arguments.data, arguments.task):
-        results = measure(name, task, row, arguments.steps)
-        store("coldstart", results, ["data", "task", "row", "known", "method"])
+    for seed, row, name, task in product(
+        arguments.seed, arguments.row, arguments.data, arguments.task
+    ):
+        results = measure(name, task, row, seed, arguments.steps)
+        store("coldstart", results, ["data", "task", "row", "known", "method", "seed"])
         print(pd.DataFrame(results).loc[:, :"cpu_s"].round(3).to_string(index=False), flush=True)
 
 
