@@ -38,15 +38,21 @@ def find_sources(
     pool[(np.diff(pool, prepend=-1) == 0) | (pool == lines) | ~usable[pool]] = -1
     pool = np.pad(pool, ((0, 0), (0, max(count - pool.shape[1], 0))), constant_values=-1)
 
-    both = np.stack([_at_all_lags(x, pool) for x in (level, change)])
-    # A change that two lines share places the lag more sharply than their levels do.
-    strength = np.abs(both[0]) + 2 * np.abs(both[1])
-    strength[..., LONGEST_LAG] += 2 * _CLEAR_GAIN / np.sqrt(seen.sum(1, keepdims=True) + 1)
-    best = strength.argmax(-1)[..., None]
-    strength = np.where(pool < 0, -1, np.take_along_axis(strength, best, -1)[..., 0])
-    order = np.argsort(-strength, axis=1, kind="stable")[:, :count]
-    found = pool, best[..., 0] - LONGEST_LAG, *np.take_along_axis(both, best[None], -1)[..., 0]
-    return Sources(*(np.take_along_axis(part, order, 1) for part in found))
+    bonus = 2 * _CLEAR_GAIN / np.sqrt(seen.sum(1, keepdims=True) + 1)
+    size, parts = max(1, _BLOCK_CELLS // (level.shape[1] * pool.shape[1])), []
+    for first in range(0, len(pool), size):
+        block = slice(first, first + size)
+        both = np.stack([_at_all_lags(x[block], x[pool[block]]) for x in (level, change)])
+        both *= pool[block, :, None] >= 0
+        # A change that two lines share places the lag more sharply than their levels do.
+        strength = np.abs(both[0]) + 2 * np.abs(both[1])
+        strength[..., LONGEST_LAG] += bonus[block]
+        best = strength.argmax(-1)
+        order = np.argsort(-strength.max(-1) * (pool[block] >= 0), axis=1, kind="stable")
+        at_best = np.take_along_axis(both, best[None, ..., None], -1)[..., 0]
+        found = pool[block], best - LONGEST_LAG, *at_best
+        parts.append([np.take_along_axis(part, order[:, :count], 1) for part in found])
+    return Sources(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _unit(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -67,13 +73,7 @@ def _likely(level: np.ndarray, change: np.ndarray, usable: np.ndarray) -> np.nda
     return pool
 
 
-def _at_all_lags(values: np.ndarray, pool: np.ndarray) -> np.ndarray:
-    """`[line, source, lag]`: the products of each line with its sources."""
-    steps = values.shape[1]
-    found = np.empty((*pool.shape, 2 * LONGEST_LAG + 1), np.float32)
-    size = max(1, _BLOCK_CELLS // (steps * pool.shape[1]))
-    for first in range(0, len(pool), size):
-        block = slice(first, first + size)
-        own = sliding_window_view(np.pad(values[block], ((0, 0), (LONGEST_LAG,) * 2)), steps, 1)
-        found[block] = values[pool[block]] @ np.ascontiguousarray(own[:, ::-1]).swapaxes(1, 2)
-    return found * (pool >= 0)[..., None]
+def _at_all_lags(own: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """`[line, source, lag]`: the products of `own [line, step]` with `sources`."""
+    shifted = sliding_window_view(np.pad(own, ((0, 0), (LONGEST_LAG,) * 2)), own.shape[1], 1)
+    return sources @ np.ascontiguousarray(shifted[:, ::-1]).swapaxes(1, 2)

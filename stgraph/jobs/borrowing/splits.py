@@ -19,6 +19,7 @@ from stgraph.jobs.borrowing.gaps import GapDatabase
 from stgraph.jobs.borrowing.launches import LEAST_LAUNCHES, Launches, LaunchModel
 from stgraph.jobs.borrowing.outages import Outages
 from stgraph.jobs.borrowing.queries import GapQuery, WindowQuery
+from stgraph.jobs.borrowing.sample import affordable
 from stgraph.jobs.borrowing.samplers import ForecastSampler, GapSampler, LaunchSampler, Sampler
 from stgraph.jobs.borrowing.task import ColdStartTask, Examples, GapExamples, GapTask
 from stgraph.jobs.borrowing.units import Units
@@ -31,6 +32,7 @@ _ENOUGH_LAUNCHES = 15  # to validate on alone
 _AGES = 6
 _LEAST_NEW_SHARE, _MOST_NEW_SHARE = 0.05, 0.9
 _GAP_CELLS = 40_000
+_LEAST_GAP_CELLS, _GAP_CELLS_A_SECOND = 2000, 400  # under max_time
 _GAP_FOLDS = 3  # at most; small data need several for enough cells
 _LARGEST = 10.0  # times the median, where a series' swings stop making it count for more
 _MOST_LINES = 1024
@@ -99,6 +101,7 @@ def for_cold_start(
     data: SensorData, make: Callable[..., ColdStartTask], run: Run
 ) -> tuple[ColdStartTask, Split]:
     """`make` takes what is learned, and gives the task."""
+    data = affordable(data, run, cut_rows=False)
     database = make(units=None).database(data)
     held, launched = _hold_out(database, run.rng(0)), database.launched()
     if len(launched) < LEAST_LAUNCHES:
@@ -140,11 +143,12 @@ def _replays(database: ForecastDatabase, series: Tensor) -> TargetWindows:
 
 def for_gaps(data: SensorData, make: Callable[..., GapTask], run: Run) -> tuple[GapTask, Split]:
     """Gaps like the real ones are hidden in all series, and some series also play new ones."""
-    rng, database = run.rng(0), make(units=None).database(data)
+    rng, database = run.rng(0), make(units=None).database(affordable(data, run, cut_rows=True))
+    cells = int(min(_GAP_CELLS, (run.max_time or np.inf) * _GAP_CELLS_A_SECOND + _LEAST_GAP_CELLS))
     held, missing = _hold_out(database, rng), database.values.isnan().numpy()
     outages = Outages(missing, database.length)
     masks: list[np.ndarray] = []
-    while len(masks) < _GAP_FOLDS and sum(map(np.count_nonzero, masks)) < _GAP_CELLS / 4:
+    while len(masks) < _GAP_FOLDS and sum(map(np.count_nonzero, masks)) < cells / 4:
         mask = outages.draw(rng) & ~missing
         masks.append(mask & (~(mask | missing)).any(2, keepdims=True))  # no line is hidden whole
     in_gaps = np.logical_or.reduce(masks)
@@ -157,7 +161,7 @@ def for_gaps(data: SensorData, make: Callable[..., GapTask], run: Run) -> tuple[
         return GapQuery(masked, keys)
 
     share = _new_share(database)
-    keys = [some_gaps(mask, _GAP_CELLS, rng) for mask in masks]
+    keys = [some_gaps(mask, cells, rng) for mask in masks]
     newcomers, windows = GapSampler(database, held, held, 1.0), None
     labels = ~(missing | in_gaps)
     # Among unlike series a new one's size is a guess, whose errors would swamp all others.

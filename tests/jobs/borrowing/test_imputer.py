@@ -9,7 +9,9 @@ import torch
 import stgraph as sg
 from stgraph.data.simulate import simulate_network
 from stgraph.jobs.borrowing.methods.gap_network import GapNetwork
+from stgraph.jobs.borrowing.sample import affordable
 from stgraph.jobs.borrowing.samplers import GapSampler
+from stgraph.training.run import Run
 
 
 def grid(table, data, column="estimate"):
@@ -310,3 +312,14 @@ def test_totals_add_readings_and_estimates(gappy, model):
 def test_constant_readings_are_filled_with_themselves(level):
     data = punch(network_of(np.full((80, 4), level)), np.s_[10:20, 0], np.s_[40])
     np.testing.assert_allclose(quick().fit(data).predict(data)["estimate"], level, atol=1e-4)
+
+
+def test_a_large_network_is_fitted_on_a_group_of_neighbours():
+    ids = np.random.default_rng(0).permutation([f"S{number:03d}" for number in range(900)])
+    line = pd.DataFrame({"x": np.arange(900.0), "y": 0.0}, index=ids)
+    chain = pd.DataFrame({"source": ids[1:], "target": ids[:-1], "weight": 1.0})
+    for relations in ({"sensors": line}, {"edges": chain}):
+        data = network_of(np.ones((1500, 900)), **relations)
+        assert affordable(data, Run(), cut_rows=True).values.shape == data.values.shape
+        part = affordable(data, Run(max_time=2), cut_rows=True)
+        assert part.values.shape == (1000, 200, 1) and np.ptp(line["x"][list(part.ids)]) == 199
