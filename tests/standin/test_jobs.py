@@ -37,8 +37,8 @@ class Budget(NamedTuple):
 
 
 BUDGETS = {
-    "Kriger": Budget(6, 1, 200, 30),
-    "Forecaster": Budget(12, 1, 250, 10),  # it trains twice: on the held-out rows too
+    "Kriger": Budget(5, 1, 135, 15),
+    "Forecaster": Budget(12, 1, 175, 15),  # it trains twice: on the held-out rows too
     "ColdStart": Budget(3, 1, 130, 10),
     "Imputer": Budget(6, 1, 250, 10),  # two networks
 }
