@@ -87,3 +87,12 @@ def test_districts_with_numbers_for_names_keep_their_polygons(stgraph):
     stgraph(f"{KRIGE} --at p.csv --region districts.geojson --by code --per all --out a.geojson")
     (feature,) = json.loads(Path("a.geojson").read_text())["features"]
     assert (feature["properties"]["code"], feature["geometry"]["type"]) == (3, "Polygon")
+
+
+def test_the_map_of_a_forecast_is_as_uncertain_as_the_forecast(stgraph):
+    stgraph("forecast r.csv --horizon 1 --method seasonal --level 90 --out f.csv")
+    stgraph(f"{KRIGE.replace('r.csv', 'f.csv')} --grid 20km --level 90 --out a.tif")
+    forecast = pd.read_csv("f.csv")
+    with rasterio.open("a.tif") as file:
+        _, lower, upper = file.read()
+    assert np.nanmin(upper - lower) > 0.8 * (forecast["upper"] - forecast["lower"]).min()
