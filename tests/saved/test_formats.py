@@ -68,6 +68,12 @@ def test_a_saved_model_gives_its_recorded_results(case):
     assert not list(differences(case, model))
 
 
+@pytest.mark.parametrize("case", cases(FOLDERS[0]), ids=str)
+def test_a_model_of_format_1_can_be_saved_again(case, tmp_path):
+    sg.load(case.path, device="cpu").save(tmp_path / "again.stg")
+    assert not list(differences(case, sg.load(tmp_path / "again.stg", device="cpu")))
+
+
 def _write(path, tensors, metadata):
     checksum = zlib.crc32(metadata["tree"].encode())
     for name in sorted(tensors):
