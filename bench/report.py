@@ -46,13 +46,9 @@ def plot(summary: pd.DataFrame, title: str) -> Figure:
     return figure
 
 
-def _table(name: str) -> pd.DataFrame:
-    return TABLES[name]() if name in TABLES else summarise(pd.read_csv(RESULTS / f"{name}.csv"))
-
-
 def refreshed(page: str) -> str:
     """`page` with a new table between each `<!-- table: NAME -->` and `<!-- end -->`."""
-    return _BLOCK.sub(lambda old: f"{old[1]}\n{markdown(_table(old[2]))}\n\n{old[3]}", page)
+    return _BLOCK.sub(lambda old: f"{old[1]}\n{markdown(TABLES[old[2]]())}\n\n{old[3]}", page)
 
 
 def main() -> None:

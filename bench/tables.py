@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from bench.harness.summary import RESULTS
+from bench.harness.summary import RESULTS, summarise
 
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {}
 
@@ -110,6 +110,21 @@ def imputation() -> pd.DataFrame:
 @table
 def imputation_fits() -> pd.DataFrame:
     return _fits(_read("accuracy-imputation").query("row in ('default', 'paper')"), ["row"])
+
+
+@table
+def ops() -> pd.DataFrame:
+    """Of each op's rows above 0.2 ms, where a call's own cost no longer counts."""
+    found = []
+    for path in sorted(RESULTS.glob("op-*-cpu.csv")):
+        stored = pd.read_csv(path)
+        rows = summarise(stored).query("ms > 0.2").dropna(subset="speed-up")
+        gain = rows["speed-up"]
+        weak = (gain < 2) & ~(rows["ms"] <= 1.3 * rows["floor ms"])
+        gains = {"least": gain.min(), "median": gain.median(), "most": gain.max()}
+        name = f"[{path.stem.split('-')[1]}](../bench/results/{path.name})"
+        found.append({"op": name, "rows": len(rows), **gains, "weak rows": int(weak.sum())})
+    return pd.DataFrame(found)
 
 
 @table
