@@ -209,7 +209,7 @@ __device__ __forceinline__ bool separate_graphs(const CosineAlignArgs& args, int
 
 // A tile reads past the end of its rows and columns, into other places or the scratch's padding.
 // Those sums start as NaN, and so lose every comparison. So do those across two graphs.
-template <class Product>
+template <class Product, bool graphs>
 __device__ __forceinline__ void match_tile(const CosineAlignArgs& args, int64_t first, Places rows,
                                            Places columns, bool mutual, int round) {
   using A = typename Product::Real;
@@ -225,7 +225,7 @@ __device__ __forceinline__ void match_tile(const CosineAlignArgs& args, int64_t 
                    start(columns.first + tile_column(j) < columns.end);
     }
   }
-  if (args.graph && !separate_graphs(args, first, rows, columns, sums)) return;
+  if (graphs && !separate_graphs(args, first, rows, columns, sums)) return;
   const Units<Product> units(args);
 #pragma unroll 1
   for (int64_t slab = 0; slab < units.slabs; ++slab) {
@@ -241,7 +241,7 @@ __device__ __forceinline__ void match_tile(const CosineAlignArgs& args, int64_t 
 
 // Only the device knows how many tiles an item has, so the warps along x take them in turn.
 // Neighbouring warps share their rows through the L1 cache.
-template <class Product>
+template <class Product, bool graphs>
 __global__ void __launch_bounds__(kTileWarps* kWarp, Product::kBlocksAtOnce)
     match_tiles(CosineAlignArgs args, int round) {
   for (int64_t item = blockIdx.y; item < args.batch; item += gridDim.y) {
@@ -256,7 +256,7 @@ __global__ void __launch_bounds__(kTileWarps* kWarp, Product::kBlocksAtOnce)
       const int32_t across = ceil_div(columns.end - columns.first, kTileColumns);
       const int64_t tiles = int64_t(ceil_div(rows.end - rows.first, kTileRows)) * across;
       for (; turn < tiles; turn += grid_threads() / kWarp) {
-        match_tile<Product>(
+        match_tile<Product, graphs>(
             args, item * args.nodes, {rows.first + int32_t(turn / across) * kTileRows, rows.end},
             {columns.first + int32_t(turn % across) * kTileColumns, columns.end}, kind == 3, round);
       }
@@ -301,7 +301,8 @@ void align(const CosineAlignArgs& args, const Context& context) {
   const dim3 grid(std::min(ceil_div(even_tiles, kTileWarps), ceil_div(kEnoughBlocks, args.batch)),
                   std::min(args.batch, kEnoughBlocks));
   for (int round = 0; round < Keys<Acc<T>>::kRounds; ++round) {
-    launch(match_tiles<Product>, grid, kTileWarps * kWarp, 0, context, args, round);
+    launch(args.graph ? match_tiles<Product, true> : match_tiles<Product, false>, grid,
+           kTileWarps * kWarp, 0, context, args, round);
   }
 
   if (args.fuse)
