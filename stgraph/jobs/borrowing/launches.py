@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor
 
 from stgraph.baselines import growth
 from stgraph.core import evidence
+from stgraph.core.method import TAIL
 from stgraph.core.records import record
 from stgraph.data import sizes
 from stgraph.data.relations import attribute_table
@@ -73,12 +75,14 @@ class LaunchModel:
         return (values.where(offset.isnan(), (values.clamp(min=0) + offset).log()) - mean) / scale
 
     def inverse(self, scores: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """`[2, B, C, T]`: the mean and the median."""
+        """`[4, B, C, T]`: the fields of an `Estimate`."""
         offset, mean, scale = (x[:, None] for x in (self.offset, self.mean, self.scale))
         centre, logged = scores * scale + mean, ~np.isnan(offset)
-        lift = np.minimum(variance * scale**2, _LARGEST_VARIANCE) / 2
-        raised = np.exp(np.stack([centre + lift, centre]) * logged) - offset
-        return np.where(logged, np.maximum(raised, 0), centre)
+        lift = np.minimum(variance * scale**2, _LARGEST_VARIANCE) / 2 * logged
+        tail = special.ndtri(1 - TAIL) * np.sqrt(variance.clip(1e-6)) * scale
+        found = np.stack([centre + lift, centre, centre - tail, centre + tail])
+        raised = np.exp(found * logged) - offset
+        return np.where(logged, np.maximum(raised, 0), found)
 
 
 class Launches:
@@ -154,8 +158,8 @@ class Launches:
         return self._coefficients[origin]
 
     def forecast(self, windows: ForecastWindows) -> np.ndarray:
-        """`[2, B, C, T]`: the mean and the median, NaN for a window that is not of a launch."""
-        database, found = self._database, np.full((2, *windows.shown.shape), np.nan)
+        """`[4, B, C, T]`: the fields of an `Estimate`, NaN for a window that is not of a launch."""
+        database, found = self._database, np.full((4, *windows.shown.shape), np.nan)
         new = windows.age >= 0
         if not new.any():
             return found

@@ -30,6 +30,7 @@ _LEAST_SERIES_TO_HOLD_OUT = 20
 _LEAST_WINDOWS, _MOST_WINDOWS = 64, 1536
 _ENOUGH_LAUNCHES = 15  # to validate on alone
 _AGES = 6
+_LEAST_LATE_CELLS = 50
 _LEAST_NEW_SHARE, _MOST_NEW_SHARE = 0.05, 0.9
 _GAP_CELLS = 40_000
 _LEAST_GAP_CELLS, _GAP_CELLS_A_SECOND = 2000, 400  # under max_time
@@ -114,19 +115,23 @@ def for_cold_start(
     if task.effects:
         seen = _hidden(database, unseen[:, None].numpy())
         database.effects = Effects.fit(seen, multiplies=units.proportional)
-    sampler: Sampler = ForecastSampler(database, ~unseen)
+    # A network can learn dates by heart, so held-out series are scored on later ones.
+    late = torch.arange(database.rows) >= int((1 - _HELD_SHARE) * database.rows)
+    others, validation = (ForecastSampler(database, x) for x in (~unseen & ~late, held & late))
+    if min(len(others), len(validation)) < _LEAST_LATE_CELLS:
+        others, validation = (ForecastSampler(database, x) for x in (~unseen, held))
+    sampler: Sampler = others
     learned = learned[~held[learned].all(1)]
     if len(learned) >= LEAST_LAUNCHES:
         launches = Launches(LaunchModel.fit(database, learned, task.search), database)
         if launches.differ(learned):
             database.launches = launches
             task = replace(task, launches=LaunchModel.fit(database, launched, task.search))
-            sampler = LaunchSampler(database, learned, ForecastSampler(database, ~unseen))
+            sampler = LaunchSampler(database, learned, others)
 
     examples, folds = Examples(database, task.search, sampler, sampler), []
     if len(replayed):
         folds.append(_window_fold(examples, _replays(database, replayed)))
-    validation = ForecastSampler(database, held)
     if len(validation) and not (task.launches and len(replayed) >= _ENOUGH_LAUNCHES):
         most = len(replayed) * _AGES if task.launches else _MOST_WINDOWS
         count = int(np.clip(len(validation) // 2, _LEAST_WINDOWS, most))

@@ -142,6 +142,15 @@ class ColdStartTask(BorrowingTask):
 
     metric: ClassVar[str] = "RMSE"
 
+    def _numbers(self, query: Query, method: Any) -> np.ndarray:
+        """A launch's spread is that of earlier ones, which its references know nothing of."""
+        found = super()._numbers(query, method)
+        if self.launches:
+            *_, low, high = query.database.launches.forecast(query.windows)  # type: ignore[attr-defined]
+            launch = high > low
+            found[1][launch], found[2:4, launch] = (high - low)[launch] / 2, 0.0
+        return found
+
     def database(
         self,
         data: SensorData,
