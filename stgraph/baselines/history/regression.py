@@ -1,6 +1,7 @@
 """Regression of each line on its usual day and on the lines that predict it."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -124,7 +125,7 @@ class History:
         """The line and the lag `[line, column]` of each column, and how far down its source is."""
         lines, (source, lag, *_) = np.arange(self.count)[:, None], self.sources
         rank, top = np.arange(_SOURCES), slice(_LAGGED)
-        parts = [
+        parts: list[tuple[Any, Any, Any]] = [
             *((self.profile(lines, season), 0, 0) for season in range(SEASONS)),
             (own, 0, 0),
             (source, lag, rank),
@@ -210,7 +211,8 @@ def skewed(values: np.ndarray) -> bool:
 def _bridged(z: np.ndarray, seen: np.ndarray, estimate: np.ndarray) -> np.ndarray:
     """`z` with `estimate` in its gaps, moved by the residuals on either side."""
     residual = (z - estimate) * seen
-    runs = Runs.of(seen, *np.nonzero(~seen), reach=1)
+    line, row = np.nonzero(~seen)
+    runs = Runs.of(seen, line, row, reach=1)
     weights = kriging_weights(runs, autocorrelation(residual, seen))[0]
     carried = (weights * runs.around(residual)[runs.gap]).sum(1)
     z[runs.line, runs.row] = estimate[runs.line, runs.row] + carried

@@ -89,7 +89,7 @@ class Imputer(Borrower):
         return Schema.of(data, data.channels, known=known, holidays=self.holidays, any_step=True)
 
     def _prepare(self, data: SensorData, schema: Schema, run: Run) -> tuple[GapTask, Split]:
-        options = {"search": self._search(views=1), "attributes": self._attributes}
+        options: dict[str, Any] = {"search": self._search(views=1), "attributes": self._attributes}
         return splits.for_gaps(data, partial(GapTask, window=self.window, **options), run)
 
     def _trials(  # type: ignore[override]

@@ -52,7 +52,8 @@ class LaunchModel:
         """From the launches `series`."""
         series = series[evidence.sample(len(series), _MOST_FITTED)]
         table = attribute_table(database.data, database.ids[series.numpy()], database.attributes)
-        columns, categories = (x[:_MOST_ATTRIBUTES] for x in sizes.feature_names(table, least=2))
+        columns, categories = sizes.feature_names(table, least=2)
+        del columns[_MOST_ATTRIBUTES:], categories[_MOST_ATTRIBUTES:]
         values = _by_age(database, series).transpose(0, 1).flatten(1)
         positive = values.where(values > 0, torch.nan)
         typical, least = (positive.nanquantile(q, 1).nan_to_num(1.0).numpy() for q in (0.5, 0.0))

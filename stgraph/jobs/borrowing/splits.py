@@ -179,8 +179,8 @@ def for_gaps(data: SensorData, make: Callable[..., GapTask], run: Run) -> tuple[
         window, channel, step = (~database.truth(windows).isnan()).nonzero().T
         labels[windows.series[window], channel, windows.start[window] + step] = False
     free = torch.from_numpy((labels | missing).all(1))
-    samplers = (GapSampler(database, free, free & ~held, each) for each in (share, 1.0))
-    examples = GapExamples(database, task.search, *samplers, outages, hide, labels, share)
+    mixed, new_only = (GapSampler(database, free, free & ~held, each) for each in (share, 1.0))
+    examples = GapExamples(database, task.search, mixed, new_only, outages, hide, labels, share)
     pairs = zip(masks, keys, strict=True)
     folds = [_gap_fold(examples, hide(mask, some)) for mask, some in pairs if len(some)]
     if windows is not None:

@@ -194,7 +194,7 @@ class GapTask(BorrowingTask):
     def _with_history(self, query: GapQuery) -> np.ndarray:
         history, features = query.database.history, query.features
         line, row = query.line[query.has_history], query.row[query.has_history]
-        lonely = ~features.references[..., 0].any(1)
+        lonely = np.asarray(~features.references[..., 0].any(1))
         sources = history.sources.line[line[lonely]]
         for shift in (-self.window // 2, 0, self.window // 2):
             rows = np.clip(row[lonely] + shift, 0, history.steps - 1)

@@ -77,7 +77,7 @@ def _ask_windows(
     predict: Predict,
 ) -> np.ndarray:
     found = np.full((len(windows), database.length), np.nan)
-    targets = [data.channels.index(name) for name in database.data.channels]
+    targets = np.array([data.channels.index(name) for name in database.data.channels])
     for start in windows.start.unique().tolist():
         same = (windows.start == start).nonzero()[:, 0]
         rows = np.arange(start, start + database.length)
