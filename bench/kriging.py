@@ -1,7 +1,8 @@
-"""Kriging at scale: many steps against a PyKrige loop, and a million places from the network."""
+"""Kriging at scale: many steps against a PyKrige loop, many places, and many sensors."""
 
 import argparse
 import resource
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,14 +44,20 @@ def against_pykrige(sensors: int, steps: int, places: int) -> dict[str, Any]:
     return {"case": case, "seconds": ours_s, "pykrige_seconds": rival_s}
 
 
-def many_places(places: int) -> dict[str, Any]:
-    data, at = planar(200, 24, places)
-    model = sg.Kriger(method="network", verbose=False, device="cpu").fit(data)
-    table, seconds = clock(model.predict, data, at)
-    assert np.isfinite(table["estimate"]).all()
+def at_scale(method: str, sensors: int, steps: int, places: int) -> dict[str, Any]:
+    """A table with 90% intervals. The seconds are the processor's."""
+    data, at = planar(sensors, steps, places)
+    began = time.process_time()
+    model = sg.Kriger(method=method, verbose=False, device="cpu").fit(data)
+    fitted = time.process_time()
+    table = model.predict(data, at, level=90)
+    ended = time.process_time()
+    assert np.isfinite(table["upper"]).all()
+    used = " + ".join(model.weights_)
     return {
-        "case": f"default network, 200 sensors, 24 steps, {places:,} places",
-        "seconds": seconds,
+        "case": f"{method} ({used}), {sensors:,} sensors, {steps:,} steps, {places:,} places",
+        "seconds": ended - fitted,
+        "fit_seconds": fitted - began,
         "process_peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
     }
 
@@ -58,11 +65,14 @@ def many_places(places: int) -> dict[str, Any]:
 def measure(quick: bool) -> Iterator[dict[str, Any]]:
     if quick:
         yield against_pykrige(20, 10, 30)
+        yield at_scale("kriging", 20, 10, 30)
         return
     yield against_pykrige(100, 1000, 100)
     yield against_pykrige(36, 1000, 2000)
-    yield many_places(100_000)
-    yield many_places(1_000_000)
+    yield at_scale("default", 200, 24, 41_667)
+    yield at_scale("network", 200, 24, 41_667)
+    yield at_scale("default", 20_000, 1000, 100)
+    yield at_scale("default", 200, 24, 1_000_000)
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from stgraph.baselines.layout import Sites
 
-_FIT_GROUPS = 8  # of neighbours, to which a large network's variogram is fitted
+_FIT_GROUPS = 6  # of neighbours, to which a large network's variogram is fitted
 _GROUP_SENSORS = 80
 _MAX_LOG_STRETCH = 1.0
 _LEAST_STRETCH_PENALTY = 0.5

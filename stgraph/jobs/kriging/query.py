@@ -13,8 +13,8 @@ from stgraph.baselines.variogram import Variogram, fit_variogram
 from stgraph.jobs.kriging.drift import Drift, Input
 from stgraph.jobs.kriging.series import Series
 
-_MOST_SENSORS = 2048  # of a larger network, validation and training take patches
-_PATCHES = 8
+_MOST_SENSORS = 1024  # of a larger network, validation and training take patches
+_PATCHES = 5
 _SKEWED = 1.0
 _BELOW_ZERO = -0.25  # deviations: noise may take a concentration a little below zero
 

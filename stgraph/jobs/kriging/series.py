@@ -24,7 +24,8 @@ class Series:
     def __getitem__(self, rows: Index) -> np.ndarray:
         rows = rows if isinstance(rows, slice) else as_slice(rows)
         if isinstance(rows, slice) or 2 * len(self.columns) > self.table.shape[1]:
-            return self.table[rows][:, as_slice(self.columns)]
+            part, columns = self.table[rows], as_slice(self.columns)
+            return part[:, columns] if isinstance(columns, slice) else part.take(columns, 1)
         return self.table[np.ix_(rows, self.columns)]
 
     def only(self, sensors: Index) -> "Series":

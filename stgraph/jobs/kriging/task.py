@@ -18,11 +18,18 @@ from stgraph.jobs.kriging.sites import Covariates
 
 _REACH_IN_GAPS = 3
 _NEAR = 0.02  # of the reach: nearer than this, distance hardly matters
+_BEND = 0.25  # of a covariate's usual slope: how far it may change where no sensor has been
 _SUSPECT_SHARE = 0.1  # of the weight by inverse distance
 _GROUP_PLACES = 128  # stand for a larger group
 _GROUP_NEIGHBOURS = 8
 
 record("kriging.variogram")(Variogram)
+
+
+def _excess(layout: SiteLayout) -> np.ndarray:
+    """`[P, C]`: how far each covariate lies outside the sensors' range."""
+    known, asked = layout.sensors.covariates, layout.places.covariates
+    return np.abs(asked - asked.clip(known.min(0), known.max(0)))
 
 
 @record("kriging.task")
@@ -36,6 +43,7 @@ class KrigingTask(Task[Query]):
         dispersion: The usual deviation among the readings of one step.
         twins: For a sensor that shares its site and its readings with others, the first of them.
         input_doubt: For each input, the deviation of the error that its absence at a place adds.
+        slope_doubt: For each covariate, the deviation that a unit beyond the sensors' range adds.
     """
 
     variogram: Variogram
@@ -47,6 +55,7 @@ class KrigingTask(Task[Query]):
     covariates: Covariates
     twins: Mapping[str, str] = field(default_factory=dict)
     input_doubt: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    slope_doubt: np.ndarray | None = None
 
     @classmethod
     def fit(
@@ -54,7 +63,7 @@ class KrigingTask(Task[Query]):
     ) -> "KrigingTask":
         """`heads` `[N]` are those of the sensors' clusters."""
         sensors = sample.layout.sensors
-        drift = sample.universal[1] if sample.inputs else None
+        universal, drift = sample.universal
         return cls(
             sample.ordinary,
             sample.width,
@@ -65,6 +74,7 @@ class KrigingTask(Task[Query]):
             covariates,
             twins,
             drift.doubt if drift else np.zeros(0),
+            _BEND * np.sqrt(universal.drift),
         )
 
     def cells(self, query: Query) -> Cells:
@@ -93,16 +103,19 @@ class KrigingTask(Task[Query]):
         known, asked = layout.sensors.covariates, layout.places.covariates
         width = np.ptp(known, axis=0)
         varies = width > 0
-        beyond = (np.maximum(known.min(0) - asked, asked - known.max(0)) > width)[:, varies].any(1)
+        beyond = (_excess(layout) > width)[:, varies].any(1)
         # As in a regression, a slope's error counts the more the farther a covariate is from usual.
         scores = (asked - known.mean(0))[:, varies] / known.std(0)[varies]
         new = asked[:, self.covariates.other_values].any(1)
         return 1 + np.square(scores).sum(1) / len(known) + new, beyond | new
 
     def _doubts(self, query: Query) -> tuple[Any, dict[str, np.ndarray]]:
-        """The noise and the flags that come of absent inputs, and of doubtful readings."""
+        """The noise and the flags that come of covariates, inputs and doubtful readings."""
         steps, layout = query.steps, query.layout
-        variance, flags = 0.0, dict[str, Any]()
+        variance: Any = 0.0
+        flags: dict[str, Any] = {}
+        if self.slope_doubt is not None:
+            variance = np.square(_excess(layout) * self.slope_doubt).sum(1)
         for each, doubt in zip(steps.inputs, self.input_doubt, strict=True):
             if each.known:
                 absent = np.isnan(each.given(steps.rows, query.ids))

@@ -63,7 +63,7 @@ def test_a_folds_variogram_has_not_seen_its_sensors(monkeypatch):
     monkeypatch.setattr(query, "fit_variogram", counted)
     points = np.mgrid[:5, :4].reshape(2, -1).T * 10.0
     kriger(method="kriging").fit(network(points, gaussian(points, 30), 20)[0])
-    assert sorted(sizes) == [16] * 10 + [20]
+    assert sorted(sizes) == [16] * 10 + [20] * 2
 
 
 def test_few_sensors_give_about_ordinary_kriging():

@@ -20,7 +20,8 @@ _HIDDEN = 0.2  # of the sensors, at each step
 _DROPPED = 0.15  # of the edges
 _UNLINKED = 0.05  # of the nodes lose the user's edges, as a place may have none
 _JITTER = 0.1  # of the edge features
-_MEAN_WEIGHT = 0.3  # in the loss, beside the median's 1
+_LINKED_NOISE = 2.0  # times both, with the user's edges, by which a network can tell sensors apart
+_MEAN_WEIGHT = 0.1  # in the loss, beside the median's 1
 _TAIL_WEIGHT = 0.3
 
 
@@ -112,14 +113,14 @@ class Examples:
 
     def loss(self, network: KITSCorrector, rows: Tensor) -> Tensor:
         known, truth, start = self.known[rows], self.truth[rows], self.linked[rows]
-        linked = None
+        linked, noise = None, _LINKED_NOISE if self.has_links else 1.0
         if self.has_links:
             linked = torch.rand(len(rows), known.shape[2], device=rows.device) >= _UNLINKED
         if linked is not None and self.unlinked is not None:
             start = torch.where(linked[:, None, :, None], start, self.unlinked[rows])
         graph, described = self.edges.described(linked)
-        kept = torch.rand(len(rows), graph.capacity, device=rows.device) >= _DROPPED
-        described = described + _JITTER * torch.randn_like(described)
+        kept = torch.rand(len(rows), graph.capacity, device=rows.device) >= noise * _DROPPED
+        described = described + noise * _JITTER * torch.randn_like(described)
         graphs = network.edge_sets(graph.with_weight(graph.weight * kept), described)
         hidden = known & (torch.rand_like(truth) < _HIDDEN)
         mask = known & ~hidden

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from stgraph.baselines import spatial
 from stgraph.core.method import Estimate, NotApplicable, Split, Trained
@@ -30,21 +31,37 @@ from stgraph.training.schedule import Schedule
 
 MIN_SENSORS = 8
 SCHEDULE = Schedule(
-    steps=400, learning_rate=5e-3, warmup=0.03, weight_decay=0.1, clip=5.0, rounds=8, patience=3
+    steps=300,
+    learning_rate=5e-3,
+    warmup=0.03,
+    weight_decay=0.1,
+    clip=5.0,
+    average=0.97,
+    rounds=8,
+    patience=3,
 )
 _BATCH_CELLS = 6144
 _BATCH_ROWS = (2, 128)
 _CANDIDATES = 16
+_QUANTILES = (0.05, 0.25, 0.5, 0.9)
+_QUANTILE_SCALES = (0.3, 0.3, 1.0, 1.0)  # the lower ones differ most from sensor to sensor
 _TIME_SHARE = 0.7
 
 
 def _traits(sample: Sample, kriging: Kriging) -> np.ndarray:
-    """`[N, 1]`: how far each sensor usually lies from the others' mean."""
+    """`[N, 5]`: how far each sensor usually lies from the others' mean, and how far its quantiles
+    lie from theirs."""
     steps = Steps(sample.ids, sample.series, sample.series.sample_rows, inputs=sample.inputs)
     now = kriging.readings(steps, sample.layout.sensors)
-    ordered = np.sort(now - spatial.moments(now)[0], axis=0)  # NaN comes last
-    middle = np.count_nonzero(~np.isnan(now), axis=0) // 2
-    return np.nan_to_num(np.take_along_axis(ordered, middle[None], 0).T)
+    counts = np.count_nonzero(~np.isnan(now), axis=0)
+
+    def quantiles(values: np.ndarray, shares: ArrayLike) -> np.ndarray:
+        ranks = np.outer(shares, counts).astype(np.intp)  # NaN is sorted last
+        return np.take_along_axis(np.sort(values, axis=0), ranks, 0).T
+
+    own = quantiles(now, _QUANTILES)
+    own = (own - np.nanmedian(own, axis=0)) * _QUANTILE_SCALES
+    return np.nan_to_num(np.hstack([quantiles(now - spatial.moments(now)[0], 0.5), own]))
 
 
 def _build(traits: int, edges: int, members: int) -> KITSCorrector:
