@@ -7,11 +7,13 @@ With Q the inverse of the kriging matrix, dropping the sensors M leaves the inve
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from stgraph.baselines.layout import SiteLayout, Sites, as_slice, spans
 from stgraph.baselines.variogram import Variogram
 
 _CHUNK = 1 << 20  # numbers in a temporary array
+_LEAST_WEIGHT = 1e-3
 
 
 def _inverse(sensors: Sites, variogram: Variogram) -> np.ndarray:
@@ -79,3 +81,26 @@ def error_covariance(sensors: Sites, places: Sites, variogram: Variogram) -> np.
     cross = variogram.covariance(sensors, places) / variogram.sill
     cross = np.vstack([cross, np.ones(len(places))])
     return variogram.among(places) / variogram.sill - cross.T @ _inverse(sensors, variogram) @ cross
+
+
+def heaviest(layout: SiteLayout, variogram: Variogram, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`[K, P]`: the sensors with the largest kriging weights at each place, and those weights.
+
+    A weight is at least a little, by inverse distance, so that it serves when the others are down.
+    """
+    count = min(count, len(layout.sensors))
+    index = np.empty((len(layout.places), count), np.intp)
+    weight = np.empty(index.shape)
+    for places, around in layout.neighbourhoods:
+        sensors = layout.sensors[around]
+        inverse = _inverse(sensors, variogram)[:, :-1]
+        for span in spans(len(places), _CHUNK // len(around)):
+            asked = layout.places[places[span]]
+            found = variogram.covariance(asked, sensors) @ (inverse[:-1] / variogram.sill)
+            squares = cdist(asked.embedded, sensors.embedded, "sqeuclidean") + 1e-30
+            least = _LEAST_WEIGHT * squares.min(1, keepdims=True) / squares
+            found = np.maximum(found + inverse[-1], least)
+            top = np.argpartition(found, -count, axis=1)[:, -count:]
+            index[places[span]] = around[top]
+            weight[places[span]] = np.take_along_axis(found, top, 1)
+    return index.T, weight.T

@@ -94,3 +94,28 @@ def nearest_working(values: np.ndarray, layout: SiteLayout) -> tuple[np.ndarray,
                 break
         tried *= 4
     return reading, reach
+
+
+def mean_and_trimmed(
+    values: np.ndarray, index: np.ndarray, weight: np.ndarray, trim: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of the sensors `index` `[K, P]` under `weight` `[K, P]`, and the same without the
+    share `trim` of the weight at each end of their readings."""
+    mean, trimmed = np.empty((2, index.shape[1], len(values)))
+    series = np.ascontiguousarray(values.T)
+    for places in spans(index.shape[1], _CACHED // len(index) // max(len(values), 1)):
+        x = series[index[:, places]]
+        missing = np.isnan(x)
+        x[missing] = 0
+        share = weight[:, places, None] * ~missing
+        total = share.sum(0)
+        share /= np.where(total > 0, total, np.nan)
+        # The weight below each reading: comparing a few pairs is quicker than sorting each cell.
+        below = np.zeros_like(share)
+        for i in range(1, len(x)):
+            lower = x[:i] <= x[i]
+            below[i] += (share[:i] * lower).sum(0)
+            below[:i] += share[i] * ~lower
+        kept = (below + share).clip(trim, 1 - trim) - below.clip(trim, 1 - trim)
+        mean[places], trimmed[places] = (share * x).sum(0), (kept * x).sum(0) / (1 - 2 * trim)
+    return mean.T.copy(), trimmed.T.copy()

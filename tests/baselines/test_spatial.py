@@ -5,7 +5,7 @@ from scipy import sparse
 
 from stgraph.baselines import layout as layouts
 from stgraph.baselines import spatial
-from stgraph.baselines.kriging import krige, leave_one_out
+from stgraph.baselines.kriging import heaviest, krige, leave_one_out
 from stgraph.baselines.layout import SiteLayout, Sites
 from stgraph.baselines.variogram import Variogram, fit_variogram
 from stgraph.data.metrics import mae
@@ -89,6 +89,21 @@ def test_the_nearest_sensor_is_the_nearest_that_works():
     reading, distance = spatial.nearest_working(values, layout)
     np.testing.assert_array_equal(reading[:, 0], [*range(30), np.nan])
     np.testing.assert_array_equal(distance[:, 0], [*range(1, 31), np.inf])
+
+
+def test_the_heaviest_sensors_carry_krigings_own_weights():
+    _, layout = field(20, 1)
+    index, weight = heaviest(layout, VARIOGRAM, 3)
+    expected = krige(np.eye(20), layout, VARIOGRAM)
+    np.testing.assert_allclose(weight, np.take_along_axis(expected, index, 0))
+    np.testing.assert_allclose(np.sort(weight, 0), np.sort(expected, 0)[-3:])
+
+
+def test_a_trimmed_mean_drops_weight_from_both_ends():
+    values = np.array([[0.0, 40, 0, 0], [4, 3, 2, 1], [np.nan, 8, np.nan, 2], [np.nan] * 4])
+    mean, trimmed = spatial.mean_and_trimmed(values, np.arange(4)[:, None], np.ones((4, 1)), 0.25)
+    np.testing.assert_allclose(mean[:, 0], [10, 2.5, 5, np.nan])
+    np.testing.assert_allclose(trimmed[:, 0], [0, 2.5, 5, np.nan])
 
 
 def test_the_edge_mean_counts_both_directions():

@@ -25,7 +25,7 @@ def plain():
 def test_rain_has_an_unbiased_mean_and_bounds_that_hold_when_it_pours(options):
     data, places, truth = network(POINTS, 8 * np.maximum(NORMAL - 0.4, 0) ** 2, 40)
     model = kriger(**options).fit(data)
-    assert model.chosen_ == options.get("method", "root-kriging")
+    assert options.get("method", "root-kriging") in model.weights_
     field = model.estimate(data, places, level=90)
     assert field.estimate.mean() == pytest.approx(truth.mean(), rel=0.08)
     assert field.lower.min() == 0

@@ -118,6 +118,7 @@ def test_evaluate_scores_every_method_on_the_same_cells(weather):
     assert set(result.scores.index) == {"default", *sg.Kriger.methods} - {
         "kits-paper",
         "root-kriging",
+        "trimmed-kriging",
     }
     assert set(result.scores["cells"]) == {data.mask[76:, :4].sum()}
     others = np.nanmean(data.values[76:, 4:], axis=1, keepdims=True)

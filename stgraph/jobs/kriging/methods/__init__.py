@@ -8,6 +8,7 @@ METHODS = {
     "kriging": "stgraph.jobs.kriging.methods.kriging:Ordinary",
     "universal-kriging": "stgraph.jobs.kriging.methods.kriging:Universal",
     "root-kriging": "stgraph.jobs.kriging.methods.kriging:Roots",
+    "trimmed-kriging": "stgraph.jobs.kriging.methods.trimmed:Trimmed",
     "network": "stgraph.jobs.kriging.methods.network.training:Network",
     "kits-paper": "stgraph.jobs.kriging.methods.paper:KitsPaper",
 }

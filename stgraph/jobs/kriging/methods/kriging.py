@@ -88,26 +88,30 @@ class Universal(KrigingMethod):
 
 
 @dataclass(frozen=True)
-class Roots(KrigingMethod):
-    """The default has it for skewed readings only, and then trusts it most."""
+class ForSkewed(KrigingMethod):
+    """The default has such methods for skewed readings only, and then trusts them most."""
 
     method: str = DEFAULT
 
-    summary: ClassVar[str] = "Universal kriging of square roots, for skewed readings"
     baseline: ClassVar[bool] = False
-    prior: ClassVar[float] = 30.0
     uses_covariates: ClassVar[bool] = True
 
     @staticmethod
     def suits(sample: Sample) -> bool:
         return not sample.inputs and sample.skewed
 
-    def learn(self, data: Sample, run: Run) -> Kriging:
-        return Kriging(data.of_roots, roots=True)
-
     def fit(self, split: Split[Sample, Query], run: Run) -> Trained:
         if split.data.inputs:
-            raise NotApplicable("root-kriging takes no inputs that change in time", "method")
+            raise NotApplicable(f"{self.method} takes no inputs that change in time", "method")
         if self.method == DEFAULT and not self.suits(split.data):
             raise NotApplicable("the readings are not skewed")
         return super().fit(split, run)
+
+
+@dataclass(frozen=True)
+class Roots(ForSkewed):
+    summary: ClassVar[str] = "Universal kriging of square roots, for skewed readings"
+    prior: ClassVar[float] = 20.0
+
+    def learn(self, data: Sample, run: Run) -> Kriging:
+        return Kriging(data.of_roots, roots=True)

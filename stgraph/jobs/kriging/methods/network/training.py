@@ -13,7 +13,7 @@ from stgraph.core.model import DEFAULT
 from stgraph.data.metrics import mae
 from stgraph.jobs.kriging.folds import pooled_mae
 from stgraph.jobs.kriging.methods.base import KrigingMethod
-from stgraph.jobs.kriging.methods.kriging import Kriging, Roots
+from stgraph.jobs.kriging.methods.kriging import ForSkewed, Kriging
 from stgraph.jobs.kriging.methods.means import FittedEdgeMean
 from stgraph.jobs.kriging.methods.network.examples import Examples, LeftOut
 from stgraph.jobs.kriging.methods.network.features import EdgeUnits
@@ -105,7 +105,7 @@ class Network(KrigingMethod):
             raise NotApplicable(f"the network needs {MIN_SENSORS} sensors that read at one time")
         if self.method == DEFAULT and run.out_of_time():
             raise NotApplicable("there is no time for the network")
-        roots = Roots.suits(whole)
+        roots = ForSkewed.suits(whole)
 
         def kriging(sample: Sample) -> Kriging:
             return Kriging(sample.of_roots, roots=True) if roots else Kriging(*sample.universal)
