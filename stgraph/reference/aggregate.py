@@ -36,7 +36,8 @@ def aggregate(
 
     def along(rows: slice, sender: Tensor, receiver: Tensor) -> Tensor:
         def collect(sent: Tensor) -> Tensor:
-            messages = weight[rows, :, None] * with_spare_node(sent).index_select(1, sender)
+            by_node = with_spare_node(sent).transpose(0, 1).contiguous()
+            messages = by_node.index_select(0, sender) * weight[rows].T[..., None]
             return sum_by_node(messages, receiver, nodes)
 
         total = collect(torch.where(present[rows], values[rows].to(dtype), 0))
@@ -49,8 +50,10 @@ def aggregate(
     def piece(rows: slice) -> Tensor:
         return torch.cat([along(rows, *way) for way in ways[direction]], -1).to(x.dtype)
 
-    y = torch.cat(in_pieces(piece, batch, graph.capacity * channels * dtype.itemsize, x.device))
-    return y.view(*leading, *y.shape[1:])
+    # Only the gradient of the weights needs the messages.
+    row_bytes, learned = graph.capacity * channels * dtype.itemsize, weight.requires_grad
+    y = torch.cat(in_pieces(piece, batch, row_bytes, x.device, recompute=learned))
+    return y.contiguous().view(*leading, *y.shape[1:])
 
 
 def counted_edges(graph: Graph) -> Tensor:
@@ -65,7 +68,8 @@ def with_spare_node(values: Tensor) -> Tensor:
 
 
 def sum_by_node(messages: Tensor, receiver: Tensor, nodes: int) -> Tensor:
-    """`[B, E, C]` to `[B, N, C]`, less what the spare node receives."""
-    totals = messages.new_zeros(len(messages), nodes + 1, messages.shape[-1])
+    """`[E, B, C]`, which a CPU scatters fastest, to `[B, N, C]`, without the spare node."""
+    totals = messages.new_zeros(nodes + 1, *messages.shape[1:])
     # index_add would keep the messages for backward.
-    return totals.scatter_add(1, receiver[:, None].expand_as(messages), messages)[:, :nodes]
+    totals = totals.scatter_add(0, receiver[:, None, None].expand_as(messages), messages)
+    return totals[:nodes].transpose(0, 1)

@@ -13,18 +13,24 @@ PIECE_BYTES = {"cpu": 2**24, "cuda": 2**28}
 
 
 def in_pieces(
-    function: Callable[[slice], Result], count: int, bytes_each: int, device: torch.device
+    function: Callable[[slice], Result],
+    count: int,
+    bytes_each: int,
+    device: torch.device,
+    *,
+    recompute: bool = True,
 ) -> list[Result]:
     """`function` of consecutive slices of `range(count)`, of which there is at least one.
 
     Where there are several, none keeps its intermediate tensors: backward computes them again.
-    `function` must draw no random numbers from torch.
+    `function` must draw no random numbers from torch. One that keeps little anyway can do
+    without: `recompute=False`.
     """
     size = max(1, PIECE_BYTES.get(device.type, PIECE_BYTES["cpu"]) // max(bytes_each, 1))
     pieces = [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
     # Checkpoints work by hooks on saved tensors, which torch.func and forward mode refuse.
     transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    if len(pieces) == 1 or transformed or not torch.is_grad_enabled():
+    if not recompute or len(pieces) == 1 or transformed or not torch.is_grad_enabled():
         return [function(piece) for piece in pieces]
     return [
         checkpoint(function, piece, use_reentrant=False, preserve_rng_state=False)

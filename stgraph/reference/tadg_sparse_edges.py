@@ -50,7 +50,7 @@ def tadg_sparse_edges(
             drawn = torch.sigmoid(noisy / tau)
             if sample == "hard":
                 drawn = (noisy > 0) + (drawn - drawn.detach())
-        own = 1 / (1 + sum_by_node(drawn, target, nodes))
+        own = 1 / (1 + sum_by_node(drawn.transpose(0, 1), target, nodes))
         return (drawn * with_spare_node(own).index_select(1, target))[..., 0], own[..., 0]
 
     bytes_each = edges * (3 * rank + 2 * units.shape[1]) * dtype.itemsize
