@@ -11,19 +11,14 @@ import pytest
 import torch
 
 import stgraph as sg
+from stgraph.data.shop import simulate_shop
 from stgraph.native import build_info
 from tests.standin.process import on_stand_in
 from tests.standin.runtime import live_graphs, watching
 
 STEPS = 24
 DATA, PLACES = sg.simulate_network(sensors=10, steps=150, places=2)
-# What each estimator is made with, and what it is asked.
-JOBS = {
-    "Kriger": ({}, {"at": PLACES}),
-    "Forecaster": ({"horizon": 3}, {}),
-    "ColdStart": ({"horizon": 3}, {"ids": ["S02"]}),
-    "Imputer": ({}, {}),
-}
+JOBS = {"Kriger": {}, "Forecaster": {"horizon": 3}, "ColdStart": {"horizon": 3}, "Imputer": {}}
 SMALLER = {"kits-paper": {"window": 4, "batch_size": 2}}
 
 
@@ -40,17 +35,30 @@ BUDGETS = {
     "Kriger": Budget(5, 1, 135, 15),
     "Forecaster": Budget(12, 1, 175, 15),  # it trains twice: on the held-out rows too
     "ColdStart": Budget(3, 1, 130, 10),
-    "Imputer": Budget(6, 1, 250, 10),  # two networks
+    "Imputer": Budget(6, 1, 290, 10),  # two networks; validation retrieves on the host
 }
 
 
 def make(job, method="default", steps=STEPS):
-    options = JOBS[job][0] | SMALLER.get(method, {})
+    options = JOBS[job] | SMALLER.get(method, {})
     return getattr(sg, job)(method=method, steps=steps, verbose=False, **options)
 
 
-def predict(job, model):
-    return model.predict(DATA, **JOBS[job][1], level=80)
+def data_for(method):
+    if method != "launch-curve":
+        return DATA
+    # It needs series that begin late, and that sell far more in their first steps.
+    shop = simulate_shop(60, 70)
+    age = np.arange(70)[:, None] - np.append(np.full(15, -99), np.arange(5, 50))
+    sales = np.random.default_rng(0).poisson(20 + 200 * 0.6 ** age.clip(0))
+    return shop.with_values(np.where(age < 0, np.nan, sales)[..., None].astype(shop.values.dtype))
+
+
+def predict(job, model, data=DATA):
+    asks = (
+        {"at": PLACES} if job == "Kriger" else {"ids": data.ids[1:2]} if job == "ColdStart" else {}
+    )
+    return model.predict(data, **asks, level=80)
 
 
 def within(limit, what, events, kind):
@@ -88,6 +96,7 @@ def check_training(events, method, budget):
 )
 @on_stand_in
 def test_fit_predict_save_load_and_evaluate(job, method, tmp_path):
+    data = data_for(method)
     build_info()  # the trials, which a process pays for once
     gc.disable()  # a fit must free its graphs without the collector's help
     try:
@@ -95,19 +104,19 @@ def test_fit_predict_save_load_and_evaluate(job, method, tmp_path):
             warnings.catch_warnings(action="error", category=RuntimeWarning),
             watching() as fitting,
         ):
-            model = make(job, method=method).fit(DATA)
+            model = make(job, method=method).fit(data)
         assert not live_graphs, "the fit left CUDA graphs behind"
     finally:
         gc.enable()
     with watching() as predicting:
-        table = predict(job, model)
+        table = predict(job, model, data)
     assert np.isfinite(table[["estimate", "lower", "upper"]]).all(axis=None), table
 
     model.save(tmp_path / "m.stg")
     for device in ("cuda", "cpu"):
-        again = predict(job, sg.load(tmp_path / "m.stg", device=device))
-        pd.testing.assert_frame_equal(again, table, atol=1e-4 * np.nanstd(DATA.values))
-    scores = sg.evaluate(make(job, method=method, steps=1), DATA).scores
+        again = predict(job, sg.load(tmp_path / "m.stg", device=device), data)
+        pd.testing.assert_frame_equal(again, table, atol=1e-4 * np.nanstd(data.values))
+    scores = sg.evaluate(make(job, method=method, steps=1), data).scores
     assert np.isfinite(scores["MAE"]).all(), scores
 
     check_training(fitting, method, BUDGETS[job])
