@@ -75,11 +75,11 @@ def migrate(tree: Tree, device: torch.device) -> Model:
         "network": lambda: _correction(state["network"], universal, device),
         "kits-paper": lambda: _paper(state["network"], state["follows_edges"], device),
     }
-    method: Fitted = makers[chosen]()  # type: ignore[operator]
+    method: Fitted = makers[chosen]()
     names = tree["options"]["covariates"]
     task = KrigingTask(
         ordinary.variogram,
-        *(classical[name] for name in ("width", "reach", "dispersion")),
+        **{name: classical[name] for name in ("width", "reach", "dispersion")},
         geographic=state["geographic"],
         has_edges=state["has_edges"],
         covariates=Covariates([names] if isinstance(names, str) else list(names)),

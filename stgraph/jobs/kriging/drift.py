@@ -95,7 +95,7 @@ class Drift:
         varies = size > 1e-9 * np.linalg.norm(missed[0])
         x = missed[1:] / np.where(varies, size, np.inf)[:, None]
         effects = np.linalg.solve(x @ x.T + _RIDGE / len(sensors) * np.eye(len(x)), x @ missed[0])
-        doubt = np.abs(effects) / np.sqrt(max(np.count_nonzero(missed[0]), 1))
+        doubt = np.abs(effects) / np.sqrt(int(np.count_nonzero(missed[0])) or 1)
         return cls(effects / np.where(varies, size, np.inf), variogram, doubt)
 
     def at(

@@ -172,13 +172,14 @@ class Kriger(Estimator):
         return places
 
     def _queries(
-        self, data: SensorData, rows: slice, level: float | None = None, *, quiet: bool = False
+        self, data: SensorData, rows: slice, asked: Outputs, *, quiet: bool = False
     ) -> Callable[[pd.DataFrame], Query]:
         """Read `data` once, for any places."""
         task = cast(KrigingTask, self.model_.task)
         self._check_data(data)
-        read = self._read(readings.without_unsupported(data), quiet=quiet)
-        noise, data = readings.own_noise(data, level), read.data
+        renamed = readings.as_target(data, self.model_.schema.targets[0])
+        read = self._read(readings.without_unsupported(renamed), quiet=quiet)
+        noise, data = readings.own_noise(data, asked), read.data
         columns = coordinate_columns(data.sensors)
         if columns and (columns == ("lat", "lon")) != task.geographic:
             raise InputError(f"the model was not fitted on {','.join(columns)} coordinates")
@@ -202,7 +203,7 @@ class Kriger(Estimator):
     ) -> Callable[[Any], Layers]:
         """`layers` as a function of the places. It reads `data` once, for any number of calls."""
         asked = Outputs(**outputs)
-        ask = self._queries(data, rows, asked.level)
+        ask = self._queries(data, rows, asked)
         model, times, joint = self.model_, data.times[rows], self.kinds[0].joint
 
         @device_guard()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -122,7 +123,8 @@ class Steps:
         if len(self.rows[steps]) == len(self.rows):
             return self
         by_step = {name: vars(self)[name] for name in ("rows", "stale", "noise", "suspect")}
-        return replace(self, **{name: x if x is None else x[steps] for name, x in by_step.items()})
+        parts: dict[str, Any] = {name: x if x is None else x[steps] for name, x in by_step.items()}
+        return replace(self, **parts)
 
     @cached_property
     def now(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From the user's data to a sample to fit on, or to steps to estimate."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -7,9 +8,10 @@ import numpy as np
 from scipy import special
 
 from stgraph.core.cleaning import Readings
+from stgraph.core.outputs import Outputs
 from stgraph.data.angles import is_angle
 from stgraph.data.sensor_data import SensorData
-from stgraph.errors import InputError
+from stgraph.errors import DataWarning, InputError, option
 from stgraph.jobs.kriging import clusters
 from stgraph.jobs.kriging.drift import Input, inputs_of
 from stgraph.jobs.kriging.query import Sample, Steps
@@ -37,12 +39,31 @@ def without_unsupported(data: SensorData) -> SensorData:
     return data.with_values(np.where(flagged[..., None], np.nan, data.values))
 
 
-def own_noise(data: SensorData, level: float | None) -> np.ndarray | None:
-    """`[T, N]`: if `data` are estimates with bounds at `level`, the deviation of their errors."""
-    if data.channels[0] != "estimate" or not set(_BOUNDS) <= set(data.channels):
+def _has_bounds(data: SensorData) -> bool:
+    return data.channels[0] == "estimate" and set(_BOUNDS) <= set(data.channels)
+
+
+def as_target(data: SensorData, target: str) -> SensorData:
+    """Estimates with bounds stand for the `target` that a model was fitted on."""
+    if _has_bounds(data) and target not in data.channels:
+        return replace(data, channels=(target, *data.channels[1:]))
+    return data
+
+
+def own_noise(data: SensorData, asked: Outputs) -> np.ndarray | None:
+    """`[T, N]`: if `data` are estimates with bounds, the deviation of their errors."""
+    if not _has_bounds(data):
         return None
+    level = asked.level or _USUAL_LEVEL
+    if len(asked.columns) > 1:
+        warnings.warn(
+            f"the readings' lower and upper are taken to be {level:g}% intervals, and are carried "
+            f"into the result; give as {option('level')} the one that they were made with",
+            DataWarning,
+            stacklevel=2,
+        )
     lower, upper = (data.values[..., data.channels.index(name)] for name in _BOUNDS)
-    return np.abs(upper - lower) / (2 * special.ndtri(0.5 + (level or _USUAL_LEVEL) / 200))
+    return np.abs(upper - lower) / (2 * special.ndtri(0.5 + level / 200))
 
 
 def _sites(

@@ -108,7 +108,7 @@ def own_ids(data: SensorData, places: pd.DataFrame) -> np.ndarray:
     columns = list(coordinate_columns(places))
     listed = data.sensors[columns].reindex(places.index).to_numpy(float)
     namesake = (np.abs(listed - places[columns].to_numpy(float)) > 1e-3).any(1)
-    return np.where(namesake, None, places.index.to_numpy(object))  # type: ignore[call-overload]
+    return np.where(namesake, np.array(None), places.index.to_numpy(object))
 
 
 def _edge_matrix(data: SensorData, ids: Ids, places: pd.DataFrame) -> sparse.csr_array:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from stgraph.core.outputs import Outputs
 from stgraph.core.trial import Case, Plan, Predict, Trial, estimates_in
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError, bad_option
@@ -82,7 +83,7 @@ def trials(
             return estimates_in(predict(late, at=places), late.times, ids)
 
         def cases(fitted: "Kriger") -> Iterator[Case]:
-            query = fitted._queries(late, slice(None), quiet=True)(places)
+            query = fitted._queries(late, slice(None), Outputs(), quiet=True)(places)
             keys = {"time": np.array(rows)[:, None], "sensor": columns}
             yield Case(query, truth[rows], keys, ask)
 

@@ -94,7 +94,8 @@ def test_a_years_mean_has_honest_bounds():
     assert (year.upper - year.lower).mean() < 0.6 * (each.upper - each.lower).mean()
 
 
-def test_forecasts_carry_their_bounds_and_lose_their_unsupported_rows(plain):
+@pytest.mark.parametrize("refit", [False, True])
+def test_forecasts_carry_their_bounds_and_lose_their_unsupported_rows(plain, refit):
     model, data, places, truth = plain
     missed = 0.8 * gaussian(POINTS, 400, reach=300, seed=2)
     table = pd.DataFrame(data.values[..., 0], data.times.rename("time"), data.ids)
@@ -103,12 +104,12 @@ def test_forecasts_carry_their_bounds_and_lose_their_unsupported_rows(plain):
     table.loc[table["sensor"] == "n003", ["estimate", "flag"]] = 23.0, "unsupported"
     sensors = data.sensors.rename_axis("sensor").reset_index()
     forecasts = sg.read(table, sensors=sensors)
-    model = kriger().fit(forecasts)
-    field = model.estimate(forecasts, places, level=90)
+    model = kriger().fit(forecasts) if refit else model
+    with pytest.warns(DataWarning, match="taken to be 90% intervals"):
+        field, whole = (model.estimate(forecasts, places, level=90, by=x) for x in (None, "all"))
     assert 0.86 < covered(field, truth + missed[:, 40:]).mean() < 0.95
     others = data.select(np.delete(data.ids, 3).tolist())
     np.testing.assert_allclose(field.estimate, model.estimate(others, places).estimate, atol=1e-6)
-    whole = model.estimate(forecasts, places, level=90, by="all")
     assert 0.85 < covered(whole, (truth + missed[:, 40:]).mean(1, keepdims=True)).mean() < 0.97
 
 

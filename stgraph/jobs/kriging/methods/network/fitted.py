@@ -137,8 +137,8 @@ class Correction(FittedMethod):
         edges = self.units.edges(layout, np.flatnonzero(candidates), self.device)
         picks = None
         if not candidates.all():
-            picks = np.pad(candidates[edges.sensors], (0, len(layout.places)))
-            picks = torch.from_numpy(picks).to(self.device)
+            padded = np.pad(candidates[edges.sensors], (0, len(layout.places)))
+            picks = torch.from_numpy(padded).to(self.device)
         return Posed(query, kriged, self.start(kriged.now, kriged.centre, links), edges, picks)
 
     def _rows_per_pass(self, edges: Edges) -> int:

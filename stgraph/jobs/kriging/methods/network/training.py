@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
 from stgraph.baselines import spatial
 from stgraph.core.method import Estimate, NotApplicable, Split, Trained
@@ -55,13 +54,13 @@ def _traits(sample: Sample, kriging: Kriging) -> np.ndarray:
     now = kriging.readings(steps, sample.layout.sensors)
     counts = np.count_nonzero(~np.isnan(now), axis=0)
 
-    def quantiles(values: np.ndarray, shares: ArrayLike) -> np.ndarray:
+    def quantiles(values: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
         ranks = np.outer(shares, counts).astype(np.intp)  # NaN is sorted last
         return np.take_along_axis(np.sort(values, axis=0), ranks, 0).T
 
     own = quantiles(now, _QUANTILES)
     own = (own - np.nanmedian(own, axis=0)) * _QUANTILE_SCALES
-    return np.nan_to_num(np.hstack([quantiles(now - spatial.moments(now)[0], 0.5), own]))
+    return np.nan_to_num(np.hstack([quantiles(now - spatial.moments(now)[0], (0.5,)), own]))
 
 
 def _build(traits: int, edges: int, members: int) -> KITSCorrector:
