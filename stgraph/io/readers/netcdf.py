@@ -95,6 +95,8 @@ def _dates(variable: Any, file: str, options: Options) -> tuple[str, np.ndarray]
     """The name for the time column, and the times."""
     values, since = _masked(variable), _SINCE.match(_stated(variable, "units"))
     column = "time (UTC)" if since else "time"
+    if zone := _stated(variable, "local_time_zone"):
+        options.stated.setdefault("timezone", zone)
     decoded = values.dtype.kind == "O" and hasattr(values.flat[0], "calendar")
     if not decoded and not (since and values.dtype.kind in "fiu"):
         return column, values

@@ -46,6 +46,7 @@ class Options:
     undirected: bool = False
     notes: list[str] = field(default_factory=list)
     first_step: dict[str, int] = field(default_factory=dict)  # which `start` dates, once known
+    stated: dict[str, str] = field(default_factory=dict)  # options that a file gives for itself
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

@@ -107,7 +107,8 @@ def localize(
 ) -> Stamps:
     """Apply the stamps' offsets, and `timezone` or `zone`. Stamps with neither stay as they are."""
     index = stamps.index
-    zone = _named_zone(str(options.timezone)) if options.timezone else zone
+    if name := options.timezone or options.stated.get("timezone"):
+        zone = _named_zone(str(name))
     if not isinstance(index, pd.DatetimeIndex):
         return stamps
     if stamps.offsets is not None:

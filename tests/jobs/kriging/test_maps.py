@@ -144,3 +144,10 @@ def test_cells_take_a_channel_as_a_covariate_but_have_no_known_inputs(data, tmp_
         np.testing.assert_allclose(file.read(1).ravel(), expected, atol=1e-3)
     with pytest.raises(sg.InputError, match="no inputs"):
         sg.krige_raster(sg.Kriger(known=["before"], **options), both, grid, tmp_path / "a.tif")
+
+
+def test_local_days_read_back_in_their_zone(data, model, tmp_path):
+    zoned = dataclasses.replace(data, times=data.times.tz_localize("Asia/Tokyo"))
+    grid = sg.Grid.around(zoned, "40km", covariates={"elevation": terrain})
+    sg.krige_raster(model, zoned, grid, tmp_path / "a.nc", per="D")
+    assert list(sg.read(tmp_path / "a.nc").times) == list(zoned.times.normalize().unique())
