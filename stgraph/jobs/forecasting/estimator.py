@@ -105,7 +105,7 @@ class Forecaster(Estimator):
             cells.each(lambda x: x[0][:, columns]),
         )
         if suspect is not None:
-            lately = suspect[-task.window :].any((0, 2))
+            lately = np.asarray(suspect[-task.window :].any((0, 2)))
             cells = replace(cells, flags={"suspect": lately, **cells.flags})
         found = self.model_.distribution(estimate, cells)
         sheet = Sheet(times, pd.Index(data.ids), data.freq, found, data.sensors)
@@ -141,7 +141,7 @@ class Forecaster(Estimator):
         """
         network = self._network_with("graph")
         matrix = network.inspect(network.model.edge_probabilities, *self._window_at(data, at))
-        target, source = np.indices(matrix.shape)
+        target, source = np.broadcast_arrays(*np.ogrid[: len(matrix), : matrix.shape[1]])
         if network.model.graph is not None and network.model.graph.candidates is not None:
             source = network.model.graph.candidates.cpu().numpy()
         source, target, probability = (

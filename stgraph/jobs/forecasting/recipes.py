@@ -58,13 +58,15 @@ class Setup:
         logits = 32 * nodes * (c.candidates or nodes) * c.edge_prior * c.graph
         return self.batch * window_bytes(c, nodes, window, leads, known) + logits
 
+    def repeated(self, steps: int, **changes: Any) -> "Setup":
+        """For so many steps, with no validation to stop them."""
+        changes = {"steps": steps, "patience": None, **changes}
+        return dataclasses.replace(self, schedule=dataclasses.replace(self.schedule, **changes))
+
     def continued(self, steps: int) -> "Setup":
-        """For a trained network: a short, gentler schedule."""
+        """For a trained network: a gentler schedule."""
         rate = _FURTHER_RATE * self.schedule.learning_rate
-        schedule = dataclasses.replace(
-            self.schedule, steps=steps, learning_rate=rate, warmup=0.1, patience=None, rounds=1
-        )
-        return dataclasses.replace(self, schedule=schedule)
+        return self.repeated(steps, learning_rate=rate, warmup=0.1, rounds=1)
 
     def without(self, parts: Collection[str]) -> "Setup":
         """The same, with these of `PARTS` switched off."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stgraph.core.records import record
-from stgraph.data.past import Past, evenly_spread
+from stgraph.data.past import Past, column_blocks, evenly_spread
 from stgraph.jobs.forecasting.spread import known_mean, typical
 
 _OFFSETS = (0.03, 0.1, 0.3, 1.0, 3.0)  # in units of a series' mean
@@ -112,4 +112,9 @@ class LogScale:
         return np.concatenate([self.forward(values[..., 0])[..., None], values[..., 1:]], -1)
 
     def past(self, past: Past) -> Past:
-        return past if self.offset is None else replace(past, values=self.channels(past.values))
+        if self.offset is None:
+            return past
+        values = np.empty_like(past.values)
+        for block in column_blocks(values):
+            values[:, block] = self.of(block).channels(past.values[:, block])
+        return replace(past, values=values)

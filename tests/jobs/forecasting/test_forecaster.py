@@ -278,3 +278,17 @@ def test_too_many_sensors_are_refused_before_training(data, monkeypatch):
         forecaster().fit(data)
     with pytest.raises(sg.InputError, match="up to 10,000 sensors"):
         forecaster(method="tpgcn-paper", window=2).fit(table(np.zeros((40, 10_001))))
+
+
+def test_the_default_skips_what_it_has_no_time_for(data):
+    model = forecaster(max_time=1e-6).fit(data)
+    assert not {"network", "trees"} & set(model.validation_)
+    assert np.isfinite(model.predict(data, level=80).upper).all()
+
+
+def test_trees_take_one_sensor_and_a_short_later_file():
+    data = table(10 * np.sin(np.arange(600) * np.pi / 12) + noise(600), "h")
+    model = forecaster(method="trees").fit(data)
+    expected = 10 * np.sin(np.arange(600, 603) * np.pi / 12)
+    for given in (data, data.slice(-48)):
+        assert list(model.predict(given).estimate) == pytest.approx(expected, abs=1.5)

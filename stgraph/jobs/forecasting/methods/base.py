@@ -12,7 +12,7 @@ from stgraph.training.run import Run
 
 def short_of_time(run: Run, share: float) -> bool:
     """Whether the time left is at most `share` of that spent, which says how large the data are."""
-    return bool(largest(run.seconds_left() <= share * (time.monotonic() - run.started)))
+    return run.seconds_left() <= share * (time.monotonic() - run.started)
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Timed(Method[TrainingData, Query]):
     method: str = DEFAULT
 
     def require_time(self, run: Run, share: float) -> None:
-        if self.method == DEFAULT and short_of_time(run, share):
+        if self.method == DEFAULT and largest(short_of_time(run, share)):
             raise NotApplicable("too little time is left")
 
     def fit(self, split: Split[TrainingData, Query], run: Run) -> Trained:
@@ -33,7 +33,7 @@ class Timed(Method[TrainingData, Query]):
         early = self.learn(fold.data, run)
 
         def finish() -> Fitted[Query]:
-            late = run.max_time is not None and run.out_of_time()
+            late = run.max_time is not None and not run.seconds_left()
             return early if late else self.learn(split.data, run)
 
         return Trained([early.predict(fold.query)], finish)

@@ -8,7 +8,7 @@ import numpy as np
 
 from stgraph.core.method import NotApplicable, Split, Trained
 from stgraph.data.past import Past, evenly_spread
-from stgraph.data.profile import Profile
+from stgraph.data.profile import Profile, periods_of
 from stgraph.data.timeline import calendar
 from stgraph.errors import InputError, option
 from stgraph.jobs.forecasting import recipes
@@ -20,10 +20,13 @@ from stgraph.jobs.forecasting.split import fold_error
 from stgraph.jobs.forecasting.windows import Encoding
 from stgraph.models.tpgcn import TPGCN
 from stgraph.training import memory
+from stgraph.training.ranks import largest
 from stgraph.training.run import Run
 
 _LEAST_WINDOWS = 16
 _MOST_CODES = 16  # of a category, that get a column each
+_BYTES_PER_READING = 24  # its scores and its profile, on the device
+_LEAST_SEEN = 0.72  # of the rows; with less, the final network starts afresh
 _LATEST_SHARE = 0.35  # at least, of the windows on which training ends
 
 
@@ -82,17 +85,8 @@ class Network(Timed):
                 f"window of {window} and a horizon of {leads[-1]}: shorten them or use the default"
             )
         self.require_time(run, 1.0)
-        (fold,), nodes = split.folds, past.values.shape[1]
-        setup, encoding = self.setup(data).without(self.without), self.encoding(data)
-        memory.require(
-            setup.training_bytes(nodes, window, len(leads), encoding.known_width),
-            run.device,
-            f"training on {nodes:,} sensors with a window of {window:,}",
-            f"fit them in groups, shorten {option('window')}, or pass {option('method', 'trees')}",
-        )
-        network = NetworkForecasts.build(setup.config, encoding, _cycles_covered(past), run.device)
-        if network.model.edge_prior is not None:
-            network.start_graph(*data.candidates(run))
+        (fold,), setup = split.folds, self.setup(data).without(self.without)
+        network = self._build(data, setup, data, run)
         checks = network.source(fold.query.past, fold.query.origins), fold.query.origins
 
         def validate(model: TPGCN) -> float:
@@ -101,16 +95,47 @@ class Network(Timed):
         history = network.fit(past, origins, setup, validate, run, time_share=setup.time_share)
         epochs = history.steps * setup.batch / len(origins)
         network = replace(network, history=vars(history), epochs=epochs)
-        steps = (
-            history.best_step * setup.further * max(1.0, 4 * (1 - len(past) / len(split.data.past)))
-        )
 
         def finish() -> NetworkForecasts:
-            if steps < 1 or short_of_time(run, 0.1):
+            whole, steps = split.data, round(setup.further * history.best_step)
+            if not steps or largest(short_of_time(run, 0.1)):
                 return network
-            return _catch_up(network, split.data, len(past), setup.continued(round(steps)), run)
+            if run.max_time is not None or not _changes_much(data, whole):
+                return _catch_up(network, whole, len(past), setup.continued(steps), run)
+            again = self.setup(whole).without(self.without).repeated(history.best_step + steps)
+            fresh = self._build(whole, again, data, run)
+            fresh.fit(whole.past, _origins(whole), again, None, run, stage="all rows")
+            return replace(fresh, history=network.history, epochs=epochs)
 
         return Trained([network.predict_from(*checks)], finish)
+
+    def _build(
+        self, data: TrainingData, setup: recipes.Setup, searched: TrainingData, run: Run
+    ) -> NetworkForecasts:
+        """An untrained network for `data`, whose graph starts from the candidates of `searched`."""
+        encoding, values = self.encoding(data), data.past.values
+        nodes, window = values.shape[1], data.window
+        step = setup.training_bytes(nodes, window, len(data.leads), encoding.known_width)
+        memory.require(
+            step + _BYTES_PER_READING * values.size,
+            run.device,
+            f"training on {nodes:,} sensors with a window of {window:,}",
+            f"fit them in groups, shorten {option('window')}, or pass {option('method', 'trees')}",
+        )
+        cycles = _cycles_covered(data.past)
+        network = NetworkForecasts.build(setup.config, encoding, cycles, run.device)
+        if network.model.edge_prior is not None:
+            network.start_graph(*searched.candidates(run))
+        return network
+
+
+def _changes_much(early: TrainingData, whole: TrainingData) -> bool:
+    """Whether the held-out rows are many, or bring a season or an input that the network lacks."""
+    return (
+        len(early.past) < _LEAST_SEEN * len(whole.past)
+        or periods_of(early.past) != periods_of(whole.past)
+        or len(early.known) < len(whole.known)
+    )
 
 
 def _catch_up(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ _CELLS_PER_PASS = 100_000
 _LEAD_BANDS = 12  # each with a linear forecast of its own
 _PENALTY = 20.0  # examples' worth of belief in the last reading
 _ROUNDS, _SPREAD_ROUNDS = 150, 35
-_SHARED = {
+_SHARED: dict[str, Any] = {
     "max_bin": 63,
     "bin_construct_sample_cnt": 20_000,
     "feature_fraction": 0.5,
@@ -149,7 +150,7 @@ def _learn(data: TrainingData, candidates: np.ndarray, run: Run, share: float) -
 
     matrix, count = _matrix(features, table, base, columns), int(used.sum())
     categories = range(matrix.shape[-1])[matrix.shape[-1] - features.categories.shape[1] :]
-    grow = partial(Trees.fit, run=run, categories=categories, **_SHARED)
+    grow: Any = partial(Trees.fit, run=run, categories=categories, **_SHARED)
     size = min(1.0, (count / _MOST_EXAMPLES) ** 0.3)
     median = grow(
         matrix[used],
