@@ -23,6 +23,7 @@ _LEAST_RIDGE = 1e-4
 _SAMPLE_RIDGE = 2.0  # over the number of readings
 _DIFFERENCING = 0.9
 _ROOT_OFFSET = 0.1  # of the mean, added before the root is taken
+_ROUNDING = 1e-4
 _SKEWED = 0.8
 
 
@@ -88,7 +89,9 @@ class History:
         x = z * self.scale[line] + self.mean[line]
         if not self.rooted.any():
             return x
-        return np.where(self.rooted[line], x * np.abs(x) - self._offset[line], x)
+        squares = x * np.abs(x) - self._offset[line]
+        squares *= np.abs(squares) > _ROUNDING * self._offset[line]  # a dry day is exactly 0
+        return np.where(self.rooted[line], squares, x)
 
     def size(self, z: np.ndarray, spread: np.ndarray, line: np.ndarray) -> np.ndarray:
         """In the user's units, of a step `spread` up from `z`."""

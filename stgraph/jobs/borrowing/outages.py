@@ -4,8 +4,7 @@ import numpy as np
 
 _COPIED_SHARE = 0.05  # of all cells, at most
 _RANDOM_SHARE = 0.025
-_LONGEST_RANDOM = 4  # windows
-_LONGEST_COPIED = 8  # windows; a longer outage is copied less often, in proportion
+_LONGEST = 4  # windows
 _JOINT = 4.0  # standard deviations above the usual number of outages that begin in one row
 
 
@@ -13,14 +12,15 @@ class Outages:
     """The real outages in `missing [series, channel, row]`, and masks that resemble them."""
 
     def __init__(self, missing: np.ndarray, window: int) -> None:
-        self._shape, self._window = missing.shape, window
+        self._shape = missing.shape
         _, channels, rows = missing.shape
         lines = missing.reshape(-1, rows)
         line, edge = np.nonzero(np.diff(lines, prepend=False, append=False))
         line, start, size = line[::2], edge[::2], edge[1::2] - edge[::2]
-        short = size <= rows // 2
-        self._line, self._start, self._size = line[short], start[short], size[short]
-        chance = np.minimum(1, _LONGEST_COPIED * window / self._size)
+        # The middle of a very long outage teaches nothing new, so it is copied in part, and seldom.
+        longest = max(min(_LONGEST * window, rows // 8), 1)
+        self._line, self._start, self._size = line, start, np.minimum(size, longest)
+        self._longest, chance = longest, self._size / size * (size <= rows // 2)
         self._chance = chance * min(1, _COPIED_SHARE * lines.size / max(chance @ self._size, 1))
         # Outages that began together, in many series or in the channels of one, stay together.
         counts = np.bincount(self._start, minlength=rows)
@@ -43,7 +43,7 @@ class Outages:
 
     def _random(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         series, channels, rows = self._shape
-        sizes = np.arange(1, max(min(_LONGEST_RANDOM * self._window, rows // 8), 1) + 1)
+        sizes = np.arange(1, self._longest + 1)
         chance = sizes**-1.5 / (sizes**-1.5).sum()
         count = 1 + int(_RANDOM_SHARE * series * rows / (chance @ sizes))
         owner, start = rng.integers(series, size=count), rng.integers(rows, size=count)

@@ -171,11 +171,11 @@ def for_gaps(data: SensorData, make: Callable[..., GapTask], run: Run) -> tuple[
     labels = ~(missing | in_gaps)
     # Among unlike series a new one's size is a guess, whose errors would swamp all others.
     if len(newcomers) and not (database.units.unlike and share == _LEAST_NEW_SHARE):
-        count = sum(map(len, keys)) * share / (1 - share) / database.length
-        windows = newcomers.draw(
-            int(np.clip(count, min(len(newcomers) // 8 + 1, 2 * _LEAST_WINDOWS), _MOST_WINDOWS)),
-            rng,
-        )
+        # Enough for their own intervals, but not so many that they set those of the gaps.
+        as_many = sum(map(len, keys)) / database.length
+        count = max(as_many * share / (1 - share), min(as_many / 4, 2 * _LEAST_WINDOWS))
+        least = _LEAST_WINDOWS if share > _LEAST_NEW_SHARE or not as_many else 1
+        windows = newcomers.draw(int(np.clip(count, least, _MOST_WINDOWS)), rng)
         window, channel, step = (~database.truth(windows).isnan()).nonzero().T
         labels[windows.series[window], channel, windows.start[window] + step] = False
     free = torch.from_numpy((labels | missing).all(1))

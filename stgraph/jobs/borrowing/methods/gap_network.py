@@ -28,7 +28,7 @@ build_cell_retime = architecture("cell-retime", CellReTime)
 
 _BATCH = 512
 _LEAST_STEPS, _MOST_STEPS = 100, 2000
-_READINGS_PER_STEP = 300
+_READINGS_PER_STEP = 200
 _MOST_MASKS = 24
 _CELLS_PER_MASK = 250_000
 _PASSES = 2  # over the pool, where the data can fill it
@@ -36,6 +36,7 @@ _MEAN_WEIGHT, _SQUARED_REACH = 0.015, 50.0
 _HEAVIEST = 30.0  # times the mean weight
 _CELLS_PER_PASS, _BYTES_PER_CELL = 2048, 8192
 _TIME_SHARE = 0.8
+_CENTRING_CELLS, _CENTRING_ROUNDS = 200_000, 5
 
 
 @record("borrowing.gap-network")
@@ -94,7 +95,7 @@ class GapNetwork(Network):
         pool[-1] = (pool[-1] / pool[-1].mean()).clamp(max=_HEAVIEST)
 
         def loss(model: CellReTime, rows: Tensor) -> Tensor:
-            own, references, truth, lowest, plain, weight = (part[rows].float() for part in pool)
+            own, references, truth, lowest, plain, _, weight = (part[rows].float() for part in pool)
             outputs = model(own, references)
             errors = truth - outputs[1:]
             # At the lowest reading, such as no rain, any quantile below it is right.
@@ -102,12 +103,7 @@ class GapNetwork(Network):
             mean = learning.squared_loss(plain - outputs[0], _SQUARED_REACH)
             return ((learning.quantile_loss(quantiles) + _MEAN_WEIGHT * mean) * weight).mean()
 
-        def validate(model: CellReTime) -> float:
-            candidate = replace(fitted, network=model)
-            return learning.held_out_score(
-                folds, lambda fold: candidate.predict(fold.query), squared=False
-            )
-
+        check = learning.validator(fitted, folds, squared=False)
         schedule = Schedule(
             steps=steps,
             learning_rate=5e-3,
@@ -117,18 +113,35 @@ class GapNetwork(Network):
             rounds=5,
             optimizer=Muon,
         )
-        batches, check = learning.draws(pool, _BATCH, run), validate if folds else None
+        batches = learning.draws(pool, _BATCH, run)
         options = {"stage": "training on gaps", "time_share": _TIME_SHARE}
         history = train(fitted.network, batches, loss, check, schedule, run, **options)  # type: ignore[arg-type]
+        if history.best_step:
+            _centre_mean(fitted.network, pool)
         return replace(fitted, steps=history.steps)
 
 
-def _examples(data: GapExamples, wanted: int, run: Run) -> Iterator[list[Tensor]]:
-    """Features, and relative to them the truth, the lowest reading, the plain truth and a weight.
+def _centre_mean(network: CellReTime, pool: Sequence[Tensor]) -> None:
+    """Shift the mean so that it adds up to the truth. Training stops on the median's error."""
+    stride = -(-len(pool[0]) // _CENTRING_CELLS)
+    own, references, _, _, truth, floor, weight = (part[::stride] for part in pool)
+    with full_precision():
+        pairs = zip(own.split(_CELLS_PER_PASS), references.split(_CELLS_PER_PASS), strict=True)
+        mean = torch.cat([network(x.float(), each.float())[0] for x, each in pairs])
+        shift = torch.zeros_like(mean[0])
+        for _ in range(_CENTRING_ROUNDS):
+            shift += ((truth - (mean + shift).maximum(floor)) * weight).sum() / weight.sum()
+        network.head.bias[0] += shift
 
+
+def _examples(data: GapExamples, wanted: int, run: Run) -> Iterator[list[Tensor]]:
+    """Features, and relative to them two pairs of the truth and its lower end, and a weight.
+
+    The first pair is in z-scores, for the quantiles, and the second in the user's units.
     Each mask is filled just as `predict` would fill it, so no regression has seen its labels.
     """
     rng, values = run.rng(3), data.database.values.numpy()
+    floor = np.where(data.database.extremes[0] < 0, -np.inf, 0.0)
     for _ in range(_MOST_MASKS):
         mask = data.outages.draw(rng)
         whole = data.hide(mask, some_gaps(mask & data.labels, min(wanted, _CELLS_PER_MASK), rng))
@@ -146,6 +159,7 @@ def _examples(data: GapExamples, wanted: int, run: Run) -> Iterator[list[Tensor]
             targets = [
                 *(z - features.estimate) / features.spread,
                 (truth - first) / spread,
+                (floor[query.channel] - first) / spread,
                 spread * size[line],
             ]
             inputs = [torch.from_numpy(x).half() for x in (features.own, features.references)]

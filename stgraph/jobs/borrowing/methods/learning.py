@@ -1,14 +1,16 @@
 """What the networks' training shares: a pool of examples on the device, the loss and the score."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from stgraph.core.method import TAIL, Estimate, Fold
+from stgraph.core.method import TAIL, Fold
 from stgraph.training.ranks import rank
 from stgraph.training.run import Run
 
@@ -65,14 +67,16 @@ def squared_loss(error: Tensor, reach: float) -> Tensor:
     return 2 * F.huber_loss(error, torch.zeros_like(error), reduction="none", delta=reach)
 
 
-def held_out_score(
-    folds: Sequence[Fold], predict: Callable[[Fold], Estimate], *, squared: bool
-) -> float:
-    """RMSE of the means, or MAE of the medians, on the first channel."""
-    total = count = 0.0
-    for fold in folds:
-        estimate = predict(fold)
-        error = fold.weight * ((estimate.mean if squared else estimate.centre) - fold.truth)
-        error = error[~np.isnan(fold.truth) & (fold.channel == 0)]
-        total, count = total + (np.abs(error) ** (1 + squared)).sum(), count + error.size
-    return float((total / max(count, 1)) ** (1 / (1 + squared)))
+def validator(fitted: Any, folds: Sequence[Fold], *, squared: bool) -> Callable[..., float] | None:
+    """For `train`: the first channel's RMSE or MAE, of `fitted` with another `network`."""
+
+    def validate(network: nn.Module) -> float:
+        total = count = 0.0
+        for fold in folds:
+            estimate = replace(fitted, network=network).predict(fold.query)
+            error = fold.weight * ((estimate.mean if squared else estimate.centre) - fold.truth)
+            error = error[~np.isnan(fold.truth) & (fold.channel == 0)]
+            total, count = total + (np.abs(error) ** (1 + squared)).sum(), count + error.size
+        return float((total / max(count, 1)) ** (1 / (1 + squared)))
+
+    return validate if folds else None

@@ -112,13 +112,8 @@ class Network(Method[Examples, Query]):
             errors = (truth.nan_to_num() - outputs) * scored
             return self.penalty(errors, scale).sum() / scored.sum().clamp(min=1)
 
-        def validate(model: ReTime) -> float:
-            candidate = replace(fitted, network=model)
-            squared = isinstance(data.database, ForecastDatabase)
-            return learning.held_out_score(
-                folds, lambda fold: candidate.predict(fold.query), squared=squared
-            )
-
+        forecasts = isinstance(data.database, ForecastDatabase)
+        check = learning.validator(fitted, folds, squared=forecasts)
         schedule = Schedule(
             steps=steps,
             learning_rate=4e-3,
@@ -128,7 +123,7 @@ class Network(Method[Examples, Query]):
             rounds=6,
             optimizer=adamw if network.alignment is None else Muon,
         )
-        batches, check = learning.draws(pool, size, run), validate if folds else None
+        batches = learning.draws(pool, size, run)
         history = train(
             network, batches, loss, check, schedule, run, time_share=_TIME_SHARE * share
         )
