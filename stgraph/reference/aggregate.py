@@ -1,6 +1,7 @@
 """The twin of `stgraph.ops.aggregate`."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,7 +9,9 @@ from torch.nn import functional as F
 
 from stgraph.graph import Graph
 from stgraph.native import accumulation_dtype
-from stgraph.reference.pieces import in_pieces
+from stgraph.reference.pieces import in_pieces, is_transformed
+
+_SIDES = {"in": [0], "out": [1], "both": [0, 1]}
 
 
 def aggregate(
@@ -27,18 +30,23 @@ def aggregate(
     def by_row(tensor: Tensor, *shape: int) -> Tensor:
         return tensor.expand(*leading, *shape).reshape(batch, *shape)
 
-    source, target = counted_edges(graph)
-    ways = {"in": [(source, target)], "out": [(target, source)]}
-    ways["both"] = ways["in"] + ways["out"]
+    learned = graph.weight.requires_grad and torch.is_grad_enabled()
+    # A message for each edge serves in every case, but costs far more than a fused sum.
+    plain = x.device.type in ("cpu", "cuda") and not torch.compiler.is_compiling()
+    in_bags = plain and x.numel() and graph.weight.dim() == 1 and not (learned or is_transformed())
+    ends = None if in_bags else counted_edges(graph)
     values, weight = by_row(x, nodes, channels), by_row(graph.weight.to(dtype), graph.capacity)
     present = x.new_ones((), dtype=torch.bool) if mask is None else mask
     present = by_row(present, nodes)[..., None]
 
-    def along(rows: slice, sender: Tensor, receiver: Tensor) -> Tensor:
+    def along(rows: slice, side: int) -> Tensor:
         def collect(sent: Tensor) -> Tensor:
             by_node = with_spare_node(sent).transpose(0, 1).contiguous()
-            messages = by_node.index_select(0, sender) * weight[rows].T[..., None]
-            return sum_by_node(messages, receiver, nodes)
+            if ends is None:
+                totals = _SumInBags.apply(by_node, graph.structure, weight[0], side)
+                return totals[:nodes].transpose(0, 1)
+            messages = by_node.index_select(0, ends[side]) * weight[rows].T[..., None]
+            return sum_by_node(messages, ends[1 - side], nodes)
 
         total = collect(torch.where(present[rows], values[rows].to(dtype), 0))
         if not normalize:
@@ -48,12 +56,40 @@ def aggregate(
         return torch.where(alone, 0, total / torch.where(alone, 1, divisor))
 
     def piece(rows: slice) -> Tensor:
-        return torch.cat([along(rows, *way) for way in ways[direction]], -1).to(x.dtype)
+        return torch.cat([along(rows, side) for side in _SIDES[direction]], -1).to(x.dtype)
 
+    row_bytes = (nodes if in_bags else graph.capacity) * channels * dtype.itemsize
     # Only the gradient of the weights needs the messages.
-    row_bytes, learned = graph.capacity * channels * dtype.itemsize, weight.requires_grad
     y = torch.cat(in_pieces(piece, batch, row_bytes, x.device, recompute=learned))
     return y.contiguous().view(*leading, *y.shape[1:])
+
+
+class _SumInBags(torch.autograd.Function):
+    """Sums `[N + 1, B, C]`, zero at the spare node, along one side of a graph with fixed weights.
+
+    A dense product would spread a NaN to nodes that are not its neighbours.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, by_node: Tensor, structure: Tensor, weight: Tensor, side: int) -> Tensor:
+        ctx.save_for_backward(structure, weight)
+        ctx.side, nodes = side, len(by_node) - 1
+        graph = Graph(structure, weight, nodes)
+        starts, sender, edge = graph.outgoing if side else graph.incoming
+        entries = torch.arange(graph.capacity, dtype=starts.dtype, device=starts.device)
+        receiver = torch.searchsorted(starts, entries, right=True) - 1
+        counts = (sender != receiver) & (receiver < nodes)
+        return F.embedding_bag(
+            sender.where(counts, nodes),
+            by_node.detach().flatten(1).contiguous(),
+            starts,
+            mode="sum",
+            per_sample_weights=weight.index_select(0, edge).where(counts, 0),
+        ).view_as(by_node)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _SumInBags.apply(grad, *ctx.saved_tensors, 1 - ctx.side), None, None, None
 
 
 def counted_edges(graph: Graph) -> Tensor:

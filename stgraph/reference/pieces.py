@@ -12,6 +12,11 @@ Result = TypeVar("Result")
 PIECE_BYTES = {"cpu": 2**24, "cuda": 2**28}
 
 
+def is_transformed() -> bool:
+    """Whether this runs under torch.func or forward mode."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def in_pieces(
     function: Callable[[slice], Result],
     count: int,
@@ -29,8 +34,7 @@ def in_pieces(
     size = max(1, PIECE_BYTES.get(device.type, PIECE_BYTES["cpu"]) // max(bytes_each, 1))
     pieces = [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
     # Checkpoints work by hooks on saved tensors, which torch.func and forward mode refuse.
-    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    if not recompute or len(pieces) == 1 or transformed or not torch.is_grad_enabled():
+    if not recompute or len(pieces) == 1 or is_transformed() or not torch.is_grad_enabled():
         return [function(piece) for piece in pieces]
     return [
         checkpoint(function, piece, use_reentrant=False, preserve_rng_state=False)

@@ -1,10 +1,12 @@
 import functools
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import scipy.sparse
 import torch
+from torch.nn import functional as F
 
 from stgraph.graph import Graph
 from stgraph.ops import aggregate, backend
@@ -198,6 +200,29 @@ def test_the_twin_keeps_no_messages_for_backward(learned):
         aggregate(x, graph, direction="both")
         aggregate(x[:4], graph.with_weight(graph.weight.detach()))  # in one piece
     assert sum(saved.values()) < 3 * x.nbytes
+
+
+@pytest.mark.parametrize("edges", [0, 60])
+@pytest.mark.parametrize("normalize", [False, True])
+def test_the_twin_sums_fixed_weights_without_messages_to_the_same_result(edges, normalize):
+    torch.manual_seed(0)
+    graph, mask = random_graph(20, edges, spare=edges // 10), torch.rand(3, 20) < 0.8
+    x, grad = randn(3, 20, 4), randn(3, 20, 8)
+    x[0, 0], x[1, 2], x[2, 5], grad[0, 7] = torch.nan, torch.inf, -torch.inf, torch.nan
+    x.requires_grad_(), grad.requires_grad_()
+
+    def run(learned):
+        weighted = graph.with_weight(graph.weight.detach().requires_grad_(learned))
+        with (
+            backend("reference"),
+            mock.patch.object(F, "embedding_bag", wraps=F.embedding_bag) as bag,
+        ):
+            y = aggregate(x, weighted, direction="both", normalize=normalize, mask=mask)
+        assert bag.called != learned
+        (first,) = torch.autograd.grad(y, x, grad, create_graph=True)
+        return y, first, *torch.autograd.grad(first, grad, torch.ones_like(x))
+
+    torch.testing.assert_close(run(False), run(True), equal_nan=True)
 
 
 @pytest.mark.parametrize("target", INSTRUCTION_SETS)
