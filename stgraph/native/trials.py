@@ -1,5 +1,6 @@
 """The trial that an op's kernels must pass, against its twin, before a GPU is trusted with them."""
 
+import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -77,13 +78,19 @@ def run_trial(op: str, device: torch.device) -> str | None:
             torch.cuda.set_sync_debug_mode(debug_mode)
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only torch's allocator raises its own type: on a full GPU, CUDA or cuBLAS may fail first."""
+    signs = r"CUDA error[^:]*: out of memory|_STATUS_ALLOC_FAILED"
+    return isinstance(error, torch.OutOfMemoryError) or bool(re.search(signs, str(error)))
+
+
 def _compare(op: str, device: torch.device) -> str | None:
     expected = _results(op, torch.device("cpu"), twin=True)
     try:
         actual = _results(op, device, twin=False)
-    except torch.OutOfMemoryError:
-        raise
     except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
         cause = str(error).partition("\n")[0]
         return (
             f"stgraph's kernels do not run on {device} ({cause}; update the driver or, with an "

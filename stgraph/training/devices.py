@@ -9,6 +9,7 @@ from torch import overrides
 from torch.utils._device import DeviceContext
 
 from stgraph.errors import option
+from stgraph.native.trials import is_out_of_memory
 
 
 class OutOfGpuMemory(torch.OutOfMemoryError, MemoryError):
@@ -44,7 +45,9 @@ def device_guard() -> Iterator[None]:
             yield
     except OutOfGpuMemory:
         raise
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         asked = re.search(r"Tried to allocate ([\d.]+ \w+)", str(error))
         raise OutOfGpuMemory(
             f"The GPU has no room for {asked[1] + ' more' if asked else 'this job'}: free it of "

@@ -158,6 +158,40 @@ def test_without_nvcc_the_twins_can_be_captured(op):
 
 
 @on_stand_in
+def test_without_nvcc_a_sum_with_fixed_weights_can_be_captured():
+    on_cpu = sg.Graph.from_edges([[0, 1, 2, 2], [2, 2, 0, 2]], [1.0, 3.0, 2.0, 5.0], capacity=6)
+    x = torch.arange(12.0).view(2, 3, 2)
+
+    def run(x, graph):
+        y = sg.ops.aggregate(x.requires_grad_(), graph, direction="both")
+        return y, *torch.autograd.grad(y.square().sum(), x)
+
+    inputs, graph = (x.to(GPU), on_cpu.to(GPU)), torch.cuda.CUDAGraph()
+    with mock.patch.object(modules, "CUDA_BUILT", False), torch.cuda.graph(graph):
+        actual = run(*inputs)
+    graph.replay()
+    torch.testing.assert_close([found.cpu() for found in actual], run(x, on_cpu))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA error: out of memory",
+        "CUDA error in stgraph: out of memory",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    ],
+)
+@on_stand_in
+def test_a_gpu_that_others_have_filled_is_not_blamed_on_the_driver(message):
+    def refuse(name, fields):
+        raise RuntimeError(message)
+
+    with faulty_kernels(refuse), pytest.raises(MemoryError, match="no room"), device_guard():
+        runs_twin("aggregate", GPU)
+    assert not runs_twin("aggregate", GPU), "the kernels were given up for good"
+
+
+@on_stand_in
 def test_memory_is_planned_for_whichever_runs():
     most = memory.total_bytes(GPU)
     memory.require(most, GPU, "this", "shrink it")
