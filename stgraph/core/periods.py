@@ -13,6 +13,7 @@ from stgraph.data.timeline import DAY, on_wall_clock, step_length
 from stgraph.errors import bad_option
 
 ALL = "all"
+_LEEWAY = 1.5  # a weekday lasts 1.4 days on average, and fits in a day
 _FROM_START = {
     offsets.MonthEnd: lambda end: offsets.MonthBegin(end.n),
     offsets.QuarterEnd: lambda end: offsets.QuarterBegin(
@@ -51,6 +52,11 @@ def parse_period(per: str | int) -> offsets.BaseOffset | int | None:
     raise bad_option("per", problem)
 
 
+def _usual_length(offset: offsets.BaseOffset) -> pd.Timedelta:
+    start = pd.Timestamp("2001-01-01") + offset
+    return (start + 5 * offset - start) / 5
+
+
 def periods(times: pd.Index, freq: str | int, per: str | int | None) -> Periods:
     period = 1 if per is None else parse_period(per) or len(times)
     if isinstance(period, int):
@@ -58,19 +64,18 @@ def periods(times: pd.Index, freq: str | int, per: str | int | None) -> Periods:
         return Periods(times[starts], starts, starts + period > len(times))
     if not isinstance(freq, str):
         raise bad_option("per", f"must be all or a number, as these steps have no dates: {per!r}")
-    # One step more on each side shows whether the first and the last period go on.
     step, length = to_offset(freq), step_length(period.freqstr)
+    if _usual_length(step) > _LEEWAY * _usual_length(period):
+        raise bad_option("per", f"must be no shorter than the steps of {freq}; not {per!r}")
     within_days = length is not None and length < DAY
     clock = times if within_days else times.tz_localize(None)
+    # One step more on each side shows whether the first and the last period go on.
     wider = clock.insert(0, clock[0] - step).append(clock[-1:] + step)
-    origin = clock[0].normalize()
-    rule = length if length is not None else period
-    extra = {"origin": origin} if length is not None else {}
-    order = np.argsort(wider, kind="stable")
-    sizes = pd.Series(0, wider[order]).resample(rule, closed="left", label="left", **extra).size()
-    number = np.repeat(np.arange(len(sizes)), sizes)
+    first = period.rollback(clock[0].normalize())
+    edges = pd.date_range(first, wider.max(), freq=length or period, unit=times.unit)
+    number = edges.searchsorted(wider, side="right") - 1
     own, starts = np.unique(number[1:-1], return_index=True)
-    names = sizes.index[own] if within_days else on_wall_clock(sizes.index[own], times.tz)
+    names = edges[own] if within_days else on_wall_clock(edges[own], times.tz)
     return Periods(names.rename(times.name), starts, np.isin(own, number[[0, -1]]))
 
 

@@ -132,6 +132,13 @@ def test_a_period_is_named_by_its_start_and_flagged_if_partial(per, first, count
     assert list(table.index[table["flag"] == "partial"]) == partial
 
 
+@pytest.mark.parametrize(("freq", "per"), [("W-MON", "2W"), ("MS", "2MS"), ("ME", "2ME")])
+def test_a_period_of_several_weeks_or_months_starts_with_the_first_row(freq, per):
+    data = network(*(x[:40] for x in simulate("independent")), freq=freq)
+    table = Toy().fit(data).predict(data, per=per, by="all")
+    assert len(table) == 20 and set(table["flag"]) == {""}
+
+
 def test_days_follow_the_local_clock_across_its_change():
     data = network(*simulate("independent"), freq="h").slice(0, 72)
     times = pd.date_range("2021-10-30", periods=73, freq="h", tz="Europe/Berlin")[:72]
@@ -149,6 +156,7 @@ def test_days_follow_the_local_clock_across_its_change():
         {"quantiles": [10, 90]},
         {"above": "high"},
         {"per": "fortnight"},
+        {"per": "ms"},
         {"by": "county"},
         {"stat": "sum"},
         {"level": 0.9},
