@@ -101,7 +101,8 @@ class Job:
         if type(model).__name__ != settings.estimator:
             raise InputError(f"{path} holds a model for `stgraph {model.job}`, not for this job")
         for name, value in given(settings).items():
-            if value != (saved := getattr(model, name)):
+            saved = getattr(model, name)
+            if value not in (saved, (saved,)):  # Python takes one name in place of a list
                 had = "without it" if saved in (None, ()) else f"with {option(name, saved)}"
                 raise InputError(f"{flag(name)} cannot change a saved model: {path} was made {had}")
         return model.set_params(**self._run_options())

@@ -48,6 +48,13 @@ def check_count(name: str, value: object, least: int = 1, most: float = math.inf
         raise bad_option(name, f"must be a whole number, {bounds}, not {value!r}")
 
 
+def _plain(value: Any) -> Any:
+    """An option as a saved model gives it back: a tuple for any list, and Python's numbers."""
+    if pd.api.types.is_list_like(value) and not isinstance(value, Mapping):
+        return tuple(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
 @dataclass(kw_only=True, eq=False)
 class Estimator:
     """The options of every job. The constructor only stores; learned attributes end in `_`.
@@ -148,7 +155,8 @@ class Estimator:
         """The inputs that are named as known, and those that the data give ahead."""
         horizon = getattr(self, "horizon", 0)
         ahead = known_ahead(data, horizon) if horizon else []
-        return list(dict.fromkeys([*named_inputs(data, self.known or (), "known"), *ahead]))
+        named = named_inputs(data, _plain(self.known) or (), "known")
+        return list(dict.fromkeys([*named, *ahead]))
 
     def _read(self, data: SensorData, *, quiet: bool = False) -> Readings:
         """`data` as the fitted job takes them."""
@@ -210,12 +218,11 @@ class Estimator:
         return self
 
     def _learning_options(self) -> dict[str, Any]:
-        return {k: v for k, v in self.get_params().items() if k not in _LOCAL_OPTIONS}
+        return {k: _plain(v) for k, v in self.get_params().items() if k not in _LOCAL_OPTIONS}
 
     def _identity(self) -> str:
         """The options that make a fit another fit; its time and its arithmetic do not."""
-        options = self._learning_options() | {"max_time": None, "precision": None}
-        return repr({k: tuple(v) if isinstance(v, list) else v for k, v in options.items()})
+        return repr(self._learning_options() | {"max_time": None, "precision": None})
 
     def _fingerprint(self, data: SensorData) -> str:
         digest = hashlib.sha256(

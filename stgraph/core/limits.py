@@ -18,7 +18,7 @@ _NEAR = 0.02  # of a share's range
 def check_limits(limits: Any) -> None:
     if limits is None:
         return
-    pair = isinstance(limits, list | tuple) and len(limits) == 2
+    pair = isinstance(limits, list | tuple | np.ndarray) and len(limits) == 2
     if pair and all(end is None or isinstance(end, Real) for end in limits):
         low, high = _ends(limits)
         if low < high:
@@ -27,7 +27,7 @@ def check_limits(limits: Any) -> None:
 
 
 def _ends(limits: Any) -> tuple[float, float]:
-    low, high = limits or (None, None)
+    low, high = (None, None) if limits is None else limits
     return -np.inf if low is None else float(low), np.inf if high is None else float(high)
 
 

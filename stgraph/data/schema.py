@@ -65,7 +65,7 @@ def named_inputs(data: SensorData, names: Sequence[str], keyword: str) -> list[s
         if name == data.channels[0]:
             if keyword == "known":
                 raise bad_option(keyword, f"names the target, {name!r}")
-        elif not (match := spelled.get(name) or spelled.get(name.casefold())):
+        elif not (match := spelled.get(name) or spelled.get(str(name).casefold())):
             others = f"only {', '.join(have)}" if have else "nor any other input"
             raise InputError(
                 f"{option(keyword)}: the data have no channel {name!r}, {others}", keyword

@@ -196,3 +196,12 @@ def test_a_saved_model_takes_another_precision(stgraph):
     stgraph(f"{JOBS['forecast']} --method last-value --save m.stg --out a.csv")
     stgraph("forecast r.csv --model m.stg --precision float32 --out b.csv")
     assert pd.read_csv("b.csv").equals(pd.read_csv("a.csv"))
+
+
+def test_a_flag_may_repeat_the_one_name_that_python_saved(stgraph):
+    model = sg.Kriger(method="universal-kriging", covariates="elevation", verbose=False)
+    model.fit(sg.read("r.csv", sensors="s.csv")).save("m.stg")
+    stgraph(
+        "krige r.csv --sensors s.csv --at p.csv --model m.stg --covariates elevation --out o.csv"
+    )
+    assert len(pd.read_csv("o.csv")) == 120 * 3
