@@ -1,6 +1,5 @@
 """Honest scores on data that a fit has not seen."""
 
-import copy
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from stgraph.core.blend import mix
+from stgraph.core.cleaning import clean
 from stgraph.core.estimator import Estimator, check_count
 from stgraph.core.model import DEFAULT
 from stgraph.core.outputs import check_level
+from stgraph.core.rivals import ask, check_rivals, fit_rivals
 from stgraph.core.tally import Tally, naive_errors
 from stgraph.core.trial import Case, Plan, Trial, split_row
 from stgraph.data.sensor_data import SensorData
@@ -36,16 +37,24 @@ class Scored(NamedTuple):
 
 @dataclass(frozen=True)
 class Backtest:
-    """A fitted estimator and its trial. Other models' answers are kept, as they may not repeat."""
+    """A fitted estimator and its trial. Other models' answers are kept, as they may not repeat.
+
+    Attributes:
+        wild: `[T, N]`, readings that are too plainly wrong to be scored against.
+    """
 
     model: Estimator
     trial: Trial
     rivals: Mapping[str, Any] = field(default_factory=dict)
     answers: dict[int, Points] = field(default_factory=dict)
+    wild: np.ndarray | None = None
 
     def run(self, level: float, only: Sequence[str] | None) -> Iterator[Scored]:
         """The cases' cells, by `only` these methods if they are given, and by the model's own."""
         for number, case in enumerate(self.trial.cases(self.model)):
+            if self.wild is not None:
+                wild = self.wild[case.keys["time"], case.keys["sensor"]]
+                case = dataclasses.replace(case, truth=np.where(wild, np.nan, case.truth))
             if not np.isnan(case.truth).all():
                 yield self._score(number, case, level, only)
 
@@ -74,7 +83,7 @@ class Backtest:
         if number not in self.answers:
             self.answers[number] = {
                 name: (flat(mean), flat(median))
-                for name, (mean, median) in map(partial(_ask, case), self.rivals.items())
+                for name, (mean, median) in map(partial(ask, case), self.rivals.items())
             }
         upper, bounds = 0.5 + level / 200, None
         if found.calibration.supports(upper):
@@ -89,17 +98,9 @@ def _run(
     return (scored for backtest in backtests for scored in backtest.run(level, only))
 
 
-def _ask(case: Case, item: tuple[str, Any]) -> tuple[str, tuple[np.ndarray, np.ndarray]]:
-    name, rival = item
-    mean = median = case.ask(rival.predict)
-    kind = type(rival)
-    if issubclass(kind, Estimator) and not (
-        rival.method != DEFAULT and kind.method_class(rival.method).baseline
-    ):
-        median = case.ask(partial(rival.predict, point="median"))
-    if (np.isnan(mean) & ~np.isnan(case.truth)).any():
-        raise bad_option("against", f"holds {name!r}, which leaves some cells without an estimate")
-    return name, (mean, median)
+def _check_among(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise bad_option(name, f"must be among {', '.join(choices)}; not {value!r}")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -137,6 +138,9 @@ class Evaluation:
     def predictions_of(self, methods: Sequence[str], level: float | None = None) -> pd.DataFrame:
         """As `predictions`, for some methods or at another level. They are worked out anew."""
         check_level(level)
+        methods = [methods] if isinstance(methods, str) else methods
+        for name in methods:
+            _check_among("methods", name, list(self.scores.index))
         times, parts = self._data.times, []
         for cells in _run(self._backtests, level or self.level, methods):
             keys = {n: times[x] if n in ("time", "origin") else x for n, x in cells.keys.items()}
@@ -156,15 +160,20 @@ class Evaluation:
 
     def by(self, key: str) -> pd.DataFrame:
         """Scores indexed by method and by "sensor", or by a key of the job such as "horizon"."""
-        tables = {name: self._tally.scores(name, key) for name in self.scores.index}
-        if key == "sensor":
-            ids = dict(enumerate(self._data.ids))
-            tables = {name: table.rename(index=ids).sort_index() for name, table in tables.items()}
+        _check_among("key", key, self._tally.by)
+        tables = {n: self._named(self._tally.scores(n, key), key) for n in self.scores.index}
         return pd.concat(tables, names=["method", key])
 
     def coverage_by(self, key: str) -> pd.DataFrame:
-        """`key, coverage`, for a key of the job such as "horizon"."""
-        return self._tally.coverage(key).rename_axis(key).rename("coverage").reset_index()
+        """`key, coverage`, for "sensor" or a key of the job such as "horizon"."""
+        _check_among("key", key, self._tally.by)
+        table = self._tally.coverage(key).to_frame("coverage")
+        return self._named(table, key).rename_axis(key).reset_index()
+
+    def _named(self, table: pd.DataFrame, key: str) -> pd.DataFrame:
+        if key != "sensor":
+            return table
+        return table.rename(index=dict(enumerate(self._data.ids))).sort_index()
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, with None for a score that is undefined."""
@@ -203,10 +212,14 @@ class Evaluation:
 @device_guard()
 def score_backtests(backtests: Sequence[Backtest], data: SensorData, level: float) -> Evaluation:
     """Pool the cases of fitted `backtests` on `data`."""
-    check_level(level)
+    check_level(level, needed=True)
     model, trial = backtests[-1].model, backtests[-1].trial
+    faults = "keep" if model.faults == "keep" else "warn"
+    sound, suspect, _ = clean(data, faults, one_unit=model.one_unit, quiet=True)
+    wild = None if suspect is None else suspect[..., 0]
+    backtests = [dataclasses.replace(backtest, wild=wild) for backtest in backtests]
     tally, counts = Tally(trial.by), dict[str, int]()
-    naive = naive_errors(data, len(backtests[0].trial.data.times))
+    naive = naive_errors(sound, len(backtests[0].trial.data.times))
 
     for truth, keys, points, bounds in _run(backtests, level):
         inside = bounds and (bounds[0] <= truth) & (truth <= bounds[1])
@@ -226,6 +239,8 @@ def score_backtests(backtests: Sequence[Backtest], data: SensorData, level: floa
         protocol = (
             f"{len(backtests)} fits, each scored on the rows that follow. The last: {protocol}"
         )
+    if wild is not None and wild.any():
+        protocol += f" Readings that are plainly wrong ({wild.sum():,} in all) are not scored."
     coverage = float(tally.coverage().iloc[0])
     evaluation = Evaluation(model, protocol, scores, level, coverage, {}, data, tally, backtests)
     trial.finish(evaluation)
@@ -255,25 +270,39 @@ def evaluate(
         split_seed: Of the sensors or gaps that are hidden at random.
         protocol: The job's own options; see its page.
     """
-    check_level(level)
+    check_level(level, needed=True)
     check_count("folds", folds)
     check_count("split_seed", split_seed, 0)
     model.check_options()
     model._check_data(data)
-    for name, rival in (against or {}).items():
-        if name in (DEFAULT, *model.methods):
-            raise bad_option("against", f"needs another name than {name!r}, which a method has")
-        if not (hasattr(rival, "fit") and hasattr(rival, "predict")):
-            raise bad_option("against", f"holds {name!r}, which lacks fit or predict")
+    check_rivals(model, against)
     if np.ndim(test) == 0 and len(data.times) > 1:  # a survey can be split by sensor alone
         split_row(data, test)
-    known, backtests = model._known(data), []
-    for trial in model._trials(data, Plan(test, folds, split_seed, bool(against)), **protocol):
-        fitted = dataclasses.replace(model)._fit(trial.data, known, keep_all=True)
-        rivals = {name: copy.deepcopy(rival) for name, rival in (against or {}).items()}
-        for rival in rivals.values():
-            rival.fit(trial.data)
-        backtests.append(Backtest(fitted, trial, rivals))
-        if fitted.interrupted_:
-            break
+    trials = list(model._trials(data, Plan(test, folds, split_seed, bool(against)), **protocol))
+    backtests = [
+        Backtest(fitted, trial, fit_rivals(against or {}, trial, data))
+        for trial, fitted in _fit_each(model, trials, model._known(data))
+    ]
     return score_backtests(backtests, data, level)
+
+
+def _fit_each(
+    model: Estimator, trials: Sequence[Trial], known: Sequence[str]
+) -> list[tuple[Trial, Estimator]]:
+    """A fitted copy for each trial, in their order, until one is interrupted."""
+    fitted: dict[int, Estimator] = {}
+    waiting, refused = list(range(len(trials))), 0
+    while waiting and not any(each.interrupted_ for each in fitted.values()):
+        number = waiting.pop(0)
+        try:
+            copy = dataclasses.replace(model, resume=model.resume and not fitted)
+            fitted[number] = copy._fit(trials[number].data, known, keep_all=True)
+        except InputError as error:
+            # The checkpoint is of one of the fits. That one goes first, or others would replace it.
+            refused += 1
+            if error.option != "resume" or refused == len(trials):
+                raise
+            waiting.append(number)
+    # The last speaks for the evaluation, so an interrupted one must be last.
+    order = sorted(fitted, key=lambda number: (fitted[number].interrupted_, number))
+    return [(trials[number], fitted[number]) for number in order]

@@ -17,9 +17,9 @@ _CELLS_PER_PART = 1 << 15
 _TOLERATED = 0.1  # the share of a total's cells that may be unsupported
 
 
-def check_level(level: float | None) -> None:
+def check_level(level: float | None, *, needed: bool = False) -> None:
     """Levels are percentages; 0.9 is far more likely a slip than a wish for a 0.9% interval."""
-    if level is not None and not (isinstance(level, Real) and 1 <= level <= 99.9):
+    if (needed or level is not None) and not (isinstance(level, Real) and 1 <= level <= 99.9):
         raise bad_option("level", f"must be a percentage from 1 to 99.9, such as 90; not {level!r}")
 
 

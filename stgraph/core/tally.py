@@ -35,7 +35,7 @@ class Tally:
     """Sums for each method, by "time", by "sensor" and by the keys in `by`."""
 
     def __init__(self, by: Sequence[str] = ()) -> None:
-        self._by = ("sensor", *by)
+        self.by = ("sensor", *by)
         self._shared: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
         self._own: dict[tuple[str, str], dict[str, np.ndarray]] = defaultdict(dict)
 
@@ -54,7 +54,7 @@ class Tally:
         if inside is not None:
             shared |= {"bounded": None, "inside": inside}
         _add(self._shared["time"], "cells", keys["time"], None)
-        for key in self._by:
+        for key in self.by:
             for name, values in shared.items():
                 _add(self._shared[key], name, keys[key], values)
         for method, (mean, median) in points.items():
@@ -62,7 +62,7 @@ class Tally:
             own = {"error": error, "squared": np.square(error), "absolute": absolute}
             own |= {"relative": absolute * relative, "scaled": absolute * scaled}
             _add(self._own[method, "time"], "absolute", keys["time"], absolute)
-            for key in self._by:
+            for key in self.by:
                 for name, values in own.items():
                     _add(self._own[method, key], name, keys[key], values)
 

@@ -29,6 +29,8 @@ def split_row(data: SensorData, test: Any) -> int:
         if not 0 < row < rows:
             raise InputError(f"{rows} rows are too few to hold {test:.0%} of them out", "test")
         return row
+    if test is None:
+        raise bad_option("test", "must be a share between 0 and 1, or a time; not None")
     row = rows_between(data.times[:rows], test, names=("test", "test")).start
     if not row:
         raise bad_option("test", f"leaves no row to fit on: the readings begin at {data.times[0]}")

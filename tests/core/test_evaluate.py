@@ -37,6 +37,15 @@ def test_scores_are_those_of_the_predictions():
     assert result.coverage == pytest.approx(100 * own["truth"].between(own.lower, own.upper).mean())
 
 
+def test_details_name_sensors_and_refuse_what_they_lack():
+    result = sg.evaluate(Toy(), DATA)
+    assert tuple(result.coverage_by("sensor")["sensor"]) == DATA.ids
+    assert set(result.predictions_of("flat")["method"]) == {"flat"}
+    for detail in (result.by, result.coverage_by, result.predictions_of):
+        with pytest.raises(sg.InputError, match="not 'horizon'"):
+            detail("horizon")
+
+
 def test_each_fold_fits_a_copy_on_all_rows_before_it():
     rival = Yesterday()
     table = sg.evaluate(
@@ -81,7 +90,16 @@ def test_the_margin_of_a_difference_respects_correlation_in_time():
 
 @pytest.mark.parametrize(
     "options",
-    [{"test": 1.5}, {"test": "1999-01-01"}, {"folds": 500}, {"against": {"flat": Yesterday()}}],
+    [
+        {"test": 1.5},
+        {"test": "1999-01-01"},
+        {"test": None},
+        {"folds": 500},
+        {"level": None},
+        {"against": {"flat": Yesterday()}},
+        {"against": [Yesterday()]},
+        {"against": {"mine": sg.Kriger()}},
+    ],
 )
 def test_a_bad_option_is_refused_by_its_name(options):
     with pytest.raises(sg.InputError) as caught:
