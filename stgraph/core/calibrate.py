@@ -1,6 +1,7 @@
 """Learning a `Calibration` from held-out errors."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -59,13 +60,34 @@ def calibrate(held: HeldOut, estimate: Estimate, limits: Limits, *, debias: bool
         found = distribution()
         bias = [_bias(truth - found.mean, found.scale, held.unit, cells) for cells in bins]
         calibration = replace(calibration, bias=np.array(bias))
-    for change in ({"median_shift": 1.0}, {"whole": True})[: 1 + _small_counts(truth)]:
+    calibration = _beyond_top(calibration, float(key.max()))
+    # A network's own median rests on far more cells than these.
+    learned = estimate.median is not None and estimate.disagreement is None and inside.all()
+    changes: list[dict[str, Any]] = [] if learned else [{"median_shift": 1.0}]
+    for change in changes + [{"whole": True}] * _small_counts(truth):
         before, candidate = distribution().median, replace(calibration, **change)
         after = Calibrated(candidate, estimate, held.cells, sides).median
         gain = np.abs(truth - before) - np.abs(truth - after)
         if gain.sum() > 0 and evidence.belief(gain, held.unit, _CONFIDENCE):
             calibration = candidate
     return replace(calibration, correlation=_correlation(held, distribution()))
+
+
+def _beyond_top(calibration: Calibration, key: float) -> Calibration:
+    """With one more `key`, up to which the chance of the lower limit goes on falling."""
+    keys, chances = calibration.keys, calibration.at_limits[0]
+    if len(keys) < 3 or not 0 < chances[-1] < chances[-3] or key <= keys[-1]:
+        return calibration
+    rows = np.append(np.arange(len(keys)), -1)
+    at_limits = calibration.at_limits[:, rows]
+    at_limits[0, -1] *= (chances[-1] / chances[-3]) ** ((key - keys[-1]) / (keys[-1] - keys[-3]))
+    return replace(
+        calibration,
+        keys=np.append(keys, key),
+        errors=calibration.errors[rows],
+        at_limits=at_limits,
+        bias=calibration.bias[rows],
+    )
 
 
 def _thinned(errors: np.ndarray, ranks: int) -> np.ndarray:
