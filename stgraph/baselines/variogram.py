@@ -74,7 +74,8 @@ def fit_variogram(values: np.ndarray, sensors: Sites, *, universal: bool) -> Var
 
     def build(p: np.ndarray, unit: float) -> Variogram:
         drift = np.exp(p[5:] - 2) * per_variance if universal else np.zeros_like(centre)
-        return Variogram(metric(p), *(unit * np.exp(p[1:3])).tolist(), centre, unit * drift)
+        sill, nugget = (unit * np.exp(p[1:3])).tolist()
+        return Variogram(metric(p), sill, nugget, centre, unit * drift)
 
     bounds = [(-7.0, 5.0), (-7.0, 6.0), (-9.0, 3.0)]
     penalty = [1e-3] * 3

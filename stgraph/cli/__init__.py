@@ -1,6 +1,7 @@
 """The command line. It imports torch and pandas only inside commands, so `--help` is quick."""
 
 import atexit
+import functools
 import gc
 import io
 import sys
@@ -66,7 +67,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         arguments.append("--help")
     try:
         with warnings.catch_warnings(), options_as_flags(), sigterm_as_ctrl_c():
-            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            once = functools.cache(warn)  # a fit and its prediction find the same faults
+            warnings.showwarning = lambda message, *_, **__: once(str(message))
             return app(arguments, prog_name="stgraph", standalone_mode=False) or 0
     except _UsageError as error:
         where = error.ctx.command_path if error.ctx else "stgraph"

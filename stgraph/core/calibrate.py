@@ -43,7 +43,7 @@ def calibrate(held: HeldOut, estimate: Estimate, limits: Limits, *, debias: bool
     error *= (1 + 1 / (held.unit.max() + 3)) / np.where(error < 0, *sides)
     pooled = _thinned(error[inside], min(len(error), _RANKS))
     calibration = Calibration(pooled[None], limits, scale, at_limits=at_limits.mean(1)[:, None])
-    key = calibration.key(estimate.mean, sides[1])
+    key = calibration.key(estimate, sides[1])
     bins = _bins(key)
     calibration = replace(
         calibration,

@@ -20,6 +20,7 @@ SCORES = np.linspace(-3.3, 3.3, 23)
 
 _LEAST_WIDTH = 0.01  # of the scale
 _HOLDS_MEAN = 0.4  # from this far off the median on, a quantile lies beyond the mean too
+_LOW_TAIL = 3.0  # a learned low quantile that clears the limit says more than the mean does
 _HALVINGS = 14
 
 
@@ -103,11 +104,14 @@ class Calibration:
                 name,
             )
 
-    def key(self, mean: np.ndarray, above: np.ndarray) -> np.ndarray:
+    def key(self, estimate: Estimate, above: np.ndarray) -> np.ndarray:
         """`above` is the scale of errors above the estimate."""
         if not self.at_limits[0].any():
-            return mean
-        return np.log(np.maximum(mean - self.limits.low, 0) / np.where(above > 0, above, 1) + 1e-3)
+            return estimate.mean
+        clear = np.maximum(estimate.mean - self.limits.low, 0)
+        if estimate.low is not None:
+            clear += _LOW_TAIL * np.maximum(estimate.low - self.limits.low, 0)
+        return np.log(clear / np.where(above > 0, above, 1) + 1e-3)
 
 
 class Calibrated(Distribution):
@@ -152,7 +156,7 @@ class Calibrated(Distribution):
         keys = self.calibration.keys
         if len(keys) == 1:
             return 0, 0.0
-        key = self.calibration.key(self.estimate.mean, self.sides[1])
+        key = self.calibration.key(self.estimate, self.sides[1])
         position = np.interp(key, keys, np.arange(len(keys)))
         below = np.minimum(position.astype(np.intp), len(keys) - 2)
         return below, position - below

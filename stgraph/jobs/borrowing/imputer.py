@@ -122,7 +122,8 @@ class Imputer(Borrower):
             tests = [(rows >= span.start) & (rows < span.stop) for span in spans]
             unseen = [rows >= span.start for span in spans]
         if hide is None:
-            hide = trials.random_gaps(data, np.any(tests, 0), self.window, plan.seed)
+            each = enumerate(tests, plan.seed)
+            hide = np.any([trials.random_gaps(data, x, self.window, seed) for seed, x in each], 0)
         hide = trials.as_mask("hide", hide, data.values.shape[:2])
         pairs, known = zip(tests, unseen, strict=True), self._known(data)
         return (trials.gap_trial(data, test, later, hide, known) for test, later in pairs)

@@ -119,7 +119,9 @@ class Kriger(Estimator):
         if not all(isinstance(name, str) for name in self.covariate_names):
             raise bad_option("covariates", f"must be names of columns, not {self.covariates!r}")
         for name, given in (("covariates", self.covariate_names), ("known", self.known)):
-            if given and not any(kind.uses_covariates for kind in self.kinds):
+            if np.size(() if given is None else given) and not any(
+                kind.uses_covariates for kind in self.kinds
+            ):
                 users = [each for each, kind in self._kinds().items() if kind.uses_covariates]
                 raise bad_option(name, f"are used by {', '.join([DEFAULT, *users])} only")
         for name in _METHOD_OPTIONS:

@@ -279,7 +279,7 @@ def test_rain_gets_unbiased_means_and_intervals_that_hold_when_it_pours():
     assert cells["estimate"].sum() == pytest.approx(cells["truth"].sum(), rel=0.07)
     assert (cells["median"] == 0).mean() > 0.4 and cells["lower"].min() == 0
     top = cells.nlargest(len(cells) // 10, "estimate")
-    assert top["truth"].between(top["lower"], top["upper"]).mean() > 0.84
+    assert 0.84 < top["truth"].between(top["lower"], top["upper"]).mean() < 0.98
     assert 0 < (top["truth"] > top["upper"]).mean() < 0.1
 
 
