@@ -131,4 +131,4 @@ def _correlation(held: HeldOut, found: Calibrated) -> Correlation:
     pairs = zip(weights_of_scores(), special.ndtr(SCORES), strict=True)
     variance = sum(weight * np.square(found.raw_quantile(p) - found.mean) for weight, p in pairs)
     deviation = np.sqrt(variance) + 1e-3 * found.scale
-    return Correlation.fit((held.truth - found.mean) / deviation, held.case, held.step, held.sensor)
+    return Correlation.fit(held.truth - found.mean, deviation, held.case, held.step, held.sensor)

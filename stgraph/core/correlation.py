@@ -31,29 +31,39 @@ class Correlation:
 
     @classmethod
     def fit(
-        cls, error: np.ndarray, case: np.ndarray, step: np.ndarray, sensor: np.ndarray
+        cls,
+        error: np.ndarray,
+        deviation: np.ndarray,
+        case: np.ndarray,
+        step: np.ndarray,
+        sensor: np.ndarray,
     ) -> "Correlation":
-        """From errors in standard deviations. They are not centred: a bias does not cancel."""
-        error = error.clip(-_WILD, _WILD)
+        """From errors and their expected `deviation`. They are not centred: a bias does not cancel."""
+        error = (error / deviation).clip(-_WILD, _WILD)
         if not error.any():
             return cls.complete()
         error /= np.sqrt(np.square(error).mean())
         case = np.unique(case, return_inverse=True)[1]
         step = step - step.min()
         series = case * (int(sensor.max()) + 1) + sensor
-        lags, products, pairs, _ = _lagged(series, step, error, np.ones(len(error)))
+        lags, products, pairs, _ = _lagged(series, step, error, *np.ones((2, len(error))))
         own = _mixture(lags, products / pairs, pairs)
         own /= own.sum()
 
         span = int(step.max()) + 1
         moments, member = np.unique(case * span + step, return_inverse=True)
-        totals, counts = np.bincount(member, error), np.bincount(member).astype(float)
-        lags, products, pairs, same = _lagged(moments // span, moments % span, totals, counts)
-        products -= same * (_decays() ** lags[:, None] @ own)
+        # Large series make most of a total, and having less noise they go together the most.
+        counts = np.bincount(member).astype(float)
+        weight = deviation / np.sqrt(np.bincount(member, np.square(deviation)) / counts)[member]
+        totals, sizes = np.bincount(member, weight * error), np.bincount(member, weight)
+        lags, products, pairs, same = _lagged(
+            moments // span, moments % span, totals, sizes, counts
+        )
+        products -= same * np.square(weight * error).mean() * (_decays() ** lags[:, None] @ own)
         pairs -= same
-        if not pairs[0]:
+        if pairs[0] < 1:
             return cls(own, own)
-        seen = pairs > 0
+        seen = pairs >= 1
         between = _mixture(lags[seen], products[seen] / pairs[seen], pairs[seen])
         return cls(own, between / max(between.sum(), 1.0))
 
@@ -84,21 +94,22 @@ def over_time(deviation: np.ndarray, starts: np.ndarray, shares: np.ndarray) -> 
 
 
 def _lagged(
-    series: np.ndarray, step: np.ndarray, value: np.ndarray, count: np.ndarray
+    series: np.ndarray, step: np.ndarray, value: np.ndarray, size: np.ndarray, count: np.ndarray
 ) -> np.ndarray:
     """Rows over bins of lag within a series: the lag, and sums of the products of `value`, of the
-    products of `count` and of the lesser `count`."""
+    products of `size` and of the lesser `count`."""
     order = np.lexsort((step, series))
-    series, step, value, count = series[order], step[order], value[order], count[order]
+    series, step, value, size, count = (x[order] for x in (series, step, value, size, count))
     sums = np.zeros((5, 128))
     for offset in np.unique(np.append(0, 1.6 ** np.arange(24)).astype(int)):
         first = np.flatnonzero(series[offset:] == series[: max(len(series) - offset, 0)])
         if not len(first):
             break
         second = first + offset
-        lag, a, b = step[second] - step[first], count[first], count[second]
+        lag = step[second] - step[first]
         slot = (2 * np.log2(1 + lag)).round().astype(np.intp)
-        terms = (None, lag, value[first] * value[second], a * b, np.minimum(a, b))
+        products = (x[first] * x[second] for x in (value, size))
+        terms = (None, lag, *products, np.minimum(count[first], count[second]))
         sums += [np.bincount(slot, term, sums.shape[1]) for term in terms]
     sums = sums[:, sums[0] > 0]
     sums[1] /= sums[0]

@@ -168,3 +168,16 @@ def test_a_bad_output_is_refused_by_its_name(outputs):
     with pytest.raises(sg.InputError) as caught:
         Toy().fit(data).predict(data, **outputs)
     assert [caught.value.option] == list(outputs) and str(caught.value).startswith(*outputs)
+
+
+def test_a_total_holds_where_large_series_go_together_more_than_small_ones():
+    rng = np.random.default_rng(0)
+    mean = np.exp(np.linspace(0, 8, 200)) + np.zeros((600, 1))
+    readings = rng.poisson(mean * (1 + 0.03 * rng.normal(size=(600, 1))))
+    data = network(readings, mean)
+    table = Toy().fit(data.slice(0, 300)).predict(data.slice(300), by="all", stat="sum", level=90)
+    assert (
+        0.83
+        < pd.Series(readings[300:].sum(1)).between(table["lower"], table["upper"]).mean()
+        < 0.97
+    )
