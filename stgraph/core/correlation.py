@@ -38,7 +38,7 @@ class Correlation:
         step: np.ndarray,
         sensor: np.ndarray,
     ) -> "Correlation":
-        """From errors and their expected `deviation`. They are not centred: a bias does not cancel."""
+        """From errors and their expected `deviation`, not centred: a bias does not cancel."""
         error = (error / deviation).clip(-_WILD, _WILD)
         if not error.any():
             return cls.complete()

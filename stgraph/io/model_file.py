@@ -14,7 +14,7 @@ from stgraph import __version__
 from stgraph.errors import InputError
 from stgraph.io.atomic import PathLike, atomic_path
 
-FORMAT = 1
+FORMAT = 2
 
 Tree = dict[str, Any]
 """String keys, lists, JSON scalars, numpy arrays and tensors. Tuples come back as lists."""

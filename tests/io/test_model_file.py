@@ -48,8 +48,9 @@ def test_a_bad_file_is_named(saved, spoil, words):
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved, monkeypatch):
-    monkeypatch.setattr(model_file, "FORMAT", 0)
-    with pytest.raises(InputError, match="format 1.*upgrade"):
+    written = model_file.FORMAT
+    monkeypatch.setattr(model_file, "FORMAT", written - 1)
+    with pytest.raises(InputError, match=f"format {written}.*upgrade"):
         read_tree(saved)
 
 

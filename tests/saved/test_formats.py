@@ -19,7 +19,7 @@ TOLERANCE = 1e-4  # of a channel's deviation: float32 sums differ from one proce
 
 # Weights that cannot reach a result. The first scales all edges of a set alike, which cancels in
 # their weighted mean. Without content attention, nothing reads the references' embedding.
-IDLE = re.compile(r"weigh\.2\.bias|temporal-only.*(embed_references|reference_norm)")
+IDLE = re.compile(r"(weigh\.2|edge_output)\.bias|temporal-only.*(embed_references|reference_norm)")
 
 
 def differences(case, model):
@@ -84,12 +84,17 @@ def _write(path, tensors, metadata):
 def _weights(case):
     """The names of the network's weights in the file, without its scaling and its leads."""
     with safetensors.safe_open(case.path, "np") as file:
-        names = [name for name in file.keys() if "/network/" in name]  # noqa: SIM118
+        mark = "/network/" if case.folder == FOLDERS[0] else "/weights/"
+        names = [name for name in file.keys() if mark in name]  # noqa: SIM118
     return [name for name in names if not re.search("/profile/|/leads$", name)]
 
 
+def _shows_its_network(case):
+    return "classical" not in case.name if case.folder == FOLDERS[0] else "network" in case.name
+
+
 @pytest.mark.parametrize(
-    "case", [case for case in CASES if "classical" not in case.name and _weights(case)], ids=str
+    "case", [case for case in CASES if _shows_its_network(case) and _weights(case)], ids=str
 )
 def test_spoiling_any_weight_changes_the_results(case, tmp_path):
     tensors, path = safetensors.numpy.load_file(case.path), tmp_path / "spoilt.stg"
