@@ -52,6 +52,30 @@ def kriging_fits() -> pd.DataFrame:
 
 
 @table
+def forecasting() -> pd.DataFrame:
+    rows = _read("accuracy-forecasting-origins").query("data != 'hospital-last-year'")
+    errors = rows.pivot_table("MAE", "data", "method")
+    own = rows[rows["method"] == "default"].groupby("data")
+    lightgbm, chronos = (_read(f"accuracy-{x}").set_index("data") for x in ("lightgbm", "chronos"))
+    columns = {
+        **{name: errors[name] for name in ("default", "network", "trees", "smoothing")},
+        "LightGBM": lightgbm["MAE"],
+        "Chronos-2": chronos["MAE"],
+        "interval score": own["interval_score"].mean(),
+        "Chronos-2's": chronos["interval_score"],
+    }
+    table = pd.DataFrame(columns).map(lambda x: f"{x:#.4g}".rstrip("."), na_action="ignore")
+    costs = {"CPU s": own["cpu_s"].mean(), "LightGBM's": lightgbm["cpu_s"]}
+    return table.assign(**costs).reset_index(names="data")
+
+
+@table
+def hospital() -> pd.DataFrame:
+    rows = _read("accuracy-forecasting-origins").query("data == 'hospital-last-year'")
+    return rows.groupby("method", as_index=False)["MASE"].mean().sort_values("MASE")
+
+
+@table
 def traffic() -> pd.DataFrame:
     rows = _read("accuracy-forecasting").query("dataset == 'metr-la'")
     own = rows["chosen"].notna() | (rows["run"] == "metr-la")
@@ -101,15 +125,30 @@ def coldstart_ablations() -> pd.DataFrame:
 
 
 @table
+def launches() -> pd.DataFrame:
+    rows = _read("accuracy-launches").query("known")
+    return _wide(
+        rows.assign(shown=rows["shown"].map("{} weeks shown".format)), "WAPE", "method", "shown", 3
+    )
+
+
+@table
 def imputation() -> pd.DataFrame:
-    rows = _read("accuracy-imputation").query("row in ('default', 'paper')")
-    rows = rows[(rows["row"] == "default") | rows["chosen"].notna()]
-    return rows.sort_values("MAE")[["method", "MAE", "RMSE"]]
+    return _wide(
+        _read("accuracy-imputation").query("row in ('default', 'paper')"), "MAE", "method", "data"
+    )
+
+
+@table
+def honesty() -> pd.DataFrame:
+    rows = _read("accuracy-honesty").set_index(["job", "data"]).sort_index()
+    table = rows.map("{:.1f}".format, na_action="ignore").reset_index()
+    return table.rename(columns=lambda name: name.replace("_", " "))
 
 
 @table
 def imputation_fits() -> pd.DataFrame:
-    return _fits(_read("accuracy-imputation").query("row in ('default', 'paper')"), ["row"])
+    return _fits(_read("accuracy-imputation").query("row in ('default', 'paper')"), ["row", "data"])
 
 
 @table
