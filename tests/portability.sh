@@ -5,6 +5,7 @@
 #
 # none:  installs with no compiler, and runs the demo on the twins.
 # clang: builds the CPU kernels with Clang, and tests them. It needs clang and libomp-dev.
+#        STGRAPH_AVX=ON adds AVX2 and AVX-512 to the baseline.
 # arm:   builds them for aarch64, and tests them under QEMU. It needs g++-aarch64-linux-gnu and
 #        qemu-user.
 set -euo pipefail
@@ -35,7 +36,8 @@ sys.exit(main(["info"]) or main(["demo"]))' 2>&1 | tee log)
 }
 
 check_clang() {
-  build clang -DCMAKE_CXX_COMPILER=clang++ -DPython_EXECUTABLE="$python" \
+  build clang -DCMAKE_CXX_COMPILER=clang++ -DSTGRAPH_AVX="${STGRAPH_AVX:-OFF}" \
+    -DPython_EXECUTABLE="$python" \
     -Dpybind11_DIR="$("$python" -m pybind11 --cmakedir)"
   # Clang's module is imported first, so that no other build can take its place.
   "$python" -c '
