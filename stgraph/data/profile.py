@@ -200,8 +200,8 @@ class Profile:
         if not self.effects:
             return features
         cycles = cycles_of(past.times, past.freq, self.periods)
-        fold = np.cumsum(np.diff(cycles[0].slot, prepend=0) < 0)
-        fold %= _FOLDS if features[..., 0].size < _MANY_CELLS else _FEW_FOLDS
+        folds = _FOLDS if features[..., 0].size < _MANY_CELLS else _FEW_FOLDS
+        fold = np.cumsum(np.diff(cycles[0].slot, prepend=0) < 0, dtype=np.int64) % folds
         for block, scores in _scores_in_blocks(past, self.scaler):
             for index in np.unique(fold):
                 others = np.where((fold[: len(scores)] == index)[:, None], np.nan, scores)

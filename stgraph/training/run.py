@@ -109,6 +109,8 @@ class Run:
             torch.random.fork_rng(devices),
             torch.enable_grad(),
         ):
+            if distributed():
+                join(self.device)  # ranks take decisions together before any network trains
             self.started += time.monotonic() - asked
             self.seed_torch()
             yield

@@ -175,7 +175,7 @@ class Forecaster(Estimator):
             if part not in self.parts:
                 problem = f"must name some of {', '.join(self.parts)}; not {part!r}"
                 raise bad_option("without", problem)
-        if self.without and not any(hasattr(x, "without") for x in self._methods().values()):
+        if len(self.without) and not any(hasattr(x, "without") for x in self._methods().values()):
             raise bad_option("without", f"names parts of the network, and {self.method} has none")
         if set(SCORES) <= set(self.without):
             problem = "must leave the graph one score; name graph to drop it whole"

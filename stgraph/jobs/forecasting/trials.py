@@ -77,7 +77,9 @@ def _cases(
             "horizon": task.leads[:, None],
             "origin": chunk[:, None, None],
         }
-        yield Case(query, past.at(query.rows), keys, partial(_ask, data, known, query, task.ids))
+        # From the file itself, or readings that were dropped as faults would go unscored.
+        truth = data.values[query.rows[..., None], columns, 0]
+        yield Case(query, truth, keys, partial(_ask, data, known, query, task.ids))
 
 
 def _ask(

@@ -1,6 +1,7 @@
 """Known inputs, past inputs and facts about the sensors."""
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -123,3 +124,26 @@ def test_a_sparse_graph_lists_candidates_and_finds_the_leaders(monkeypatch):
     best = edges.drop_duplicates("target").set_index("target").source
     assert len(edges) == 48 and list(best[list(data.ids[6:])]) == list(data.ids[:6])
     assert "n01" in set(edges.source[edges.target == "n00"])
+
+
+def test_dropping_faults_does_not_change_which_cells_are_scored():
+    data, _ = sg.simulate_network(sensors=10, steps=600)
+    data.values[500:, 2] = 17.0
+    make = partial(sg.Forecaster, horizon=3, method="last-value", verbose=False)
+    with pytest.warns(sg.DataWarning, match="left out as faulty"):
+        dropped = sg.evaluate(make(faults="drop"), data, test=0.1)
+    assert dropped.scores["cells"].equals(sg.evaluate(make(), data, test=0.1).scores["cells"])
+
+
+def test_promoted_sales_add_up_and_pass_their_upper_bound_as_often_as_meant():
+    rng = np.random.default_rng(0)
+    deal = rng.random((150, 60)) < 0.15
+    level = np.exp(rng.normal(4, 1, 60) + 1.3 * deal)
+    sales = level * np.exp((0.2 + 0.4 * deal) * rng.normal(size=deal.shape))
+    weeks, ids = pd.date_range("2022-01-03", periods=150, freq="W-MON"), list(map(str, range(60)))
+    data = sg.SensorData(np.dstack([sales, deal]), weeks, ids, ("sales", "deal"), "W-MON")
+    model = sg.Forecaster(horizon=2, known=["deal"], steps=0, verbose=False)
+    cells = sg.evaluate(model, data).predictions_of(["default"])
+    promoted = cells[deal[weeks.get_indexer(cells["time"]), cells["sensor"].astype(int)]]
+    assert promoted["estimate"].sum() == pytest.approx(promoted["truth"].sum(), rel=0.1)
+    assert 0.01 < (promoted["truth"] > promoted["upper"]).mean() < 0.1

@@ -139,7 +139,9 @@ class Smoother:
         return totals.transpose(1, 2, 0)
 
     def centre(self, levels: np.ndarray, effect: np.ndarray) -> np.ndarray:
-        level = (levels.swapaxes(0, 1) @ self.weights[self.kinds].mT).transpose(1, 2, 0)
+        level = (levels.swapaxes(0, 1) @ self.weights[self.kinds].swapaxes(-1, -2)).transpose(
+            1, 2, 0
+        )
         scores = np.maximum(level, 0) * effect if self.adjustment.rate else level + effect
         return self.scale.inverse(self.scaler.inverse(scores))
 
