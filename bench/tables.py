@@ -64,7 +64,9 @@ def forecasting() -> pd.DataFrame:
         "interval score": own["interval_score"].mean(),
         "Chronos-2's": chronos["interval_score"],
     }
-    table = pd.DataFrame(columns).map(lambda x: f"{x:#.4g}".rstrip("."), na_action="ignore")
+    table = pd.DataFrame(columns).map(
+        lambda x: f"{x:,.0f}" if x >= 1000 else f"{x:#.4g}", na_action="ignore"
+    )
     costs = {"CPU s": own["cpu_s"].mean(), "LightGBM's": lightgbm["cpu_s"]}
     return table.assign(**costs).reset_index(names="data")
 
