@@ -77,11 +77,15 @@ class Run:
             return math.inf
         return max(0.0, self.started + self.max_time - time.monotonic())
 
-    def out_of_time(self) -> bool:
-        """Whether to skip further training. All ranks must ask, and all get one answer."""
+    def short_of_time(self, share: float) -> bool:
+        """Whether the time left is at most `share` of that spent, which shows the data's size."""
+        return self.seconds_left() <= share * (time.monotonic() - self.started)
+
+    def out_of_time(self, share: float = 0.0) -> bool:
+        """As `short_of_time`, to skip training. All ranks must ask, and all get one answer."""
         if distributed():
             join(self.device)
-        return bool(largest(self.seconds_left() == 0))
+        return bool(largest(self.short_of_time(share)))
 
     def rng(self, *stream: int) -> np.random.Generator:
         """A generator that depends only on the seed and `stream`: the same on every rank."""
@@ -109,8 +113,6 @@ class Run:
             torch.random.fork_rng(devices),
             torch.enable_grad(),
         ):
-            if distributed():
-                join(self.device)  # ranks take decisions together before any network trains
             self.started += time.monotonic() - asked
             self.seed_torch()
             yield

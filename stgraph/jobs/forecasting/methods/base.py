@@ -1,18 +1,11 @@
 """How a method that takes some time keeps to `max_time`."""
 
-import time
 from dataclasses import dataclass
 
 from stgraph.core.method import Fitted, Method, NotApplicable, Split, Trained
 from stgraph.core.model import DEFAULT
 from stgraph.jobs.forecasting.query import Query, TrainingData
-from stgraph.training.ranks import largest
 from stgraph.training.run import Run
-
-
-def short_of_time(run: Run, share: float) -> bool:
-    """Whether the time left is at most `share` of that spent, which says how large the data are."""
-    return run.seconds_left() <= share * (time.monotonic() - run.started)
 
 
 @dataclass(frozen=True)
@@ -22,7 +15,7 @@ class Timed(Method[TrainingData, Query]):
     method: str = DEFAULT
 
     def require_time(self, run: Run, share: float) -> None:
-        if self.method == DEFAULT and largest(short_of_time(run, share)):
+        if self.method == DEFAULT and run.out_of_time(share):
             raise NotApplicable("too little time is left")
 
     def fit(self, split: Split[TrainingData, Query], run: Run) -> Trained:

@@ -13,14 +13,13 @@ from stgraph.data.timeline import calendar
 from stgraph.errors import InputError, option
 from stgraph.jobs.forecasting import recipes
 from stgraph.jobs.forecasting.inputs import SensorFacts
-from stgraph.jobs.forecasting.methods.base import Timed, short_of_time
+from stgraph.jobs.forecasting.methods.base import Timed
 from stgraph.jobs.forecasting.network import NetworkForecasts
 from stgraph.jobs.forecasting.query import Query, TrainingData
 from stgraph.jobs.forecasting.split import fold_error
 from stgraph.jobs.forecasting.windows import Encoding
 from stgraph.models.tpgcn import TPGCN
 from stgraph.training import memory
-from stgraph.training.ranks import largest
 from stgraph.training.run import Run
 
 _LEAST_WINDOWS = 16
@@ -98,7 +97,7 @@ class Network(Timed):
 
         def finish() -> NetworkForecasts:
             whole, steps = split.data, round(setup.further * history.best_step)
-            if not steps or largest(short_of_time(run, 0.1)):
+            if not steps or run.out_of_time(0.1):
                 return network
             if run.max_time is not None or not _changes_much(data, whole):
                 return _catch_up(network, whole, len(past), setup.continued(steps), run)

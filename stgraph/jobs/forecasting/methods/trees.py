@@ -13,7 +13,7 @@ from stgraph.core.records import record
 from stgraph.core.trees import Trees
 from stgraph.data.past import evenly_spread
 from stgraph.jobs.forecasting.features import Features, Table
-from stgraph.jobs.forecasting.methods.base import Timed, short_of_time
+from stgraph.jobs.forecasting.methods.base import Timed
 from stgraph.jobs.forecasting.query import Query, TrainingData
 from stgraph.jobs.forecasting.scales import importance
 from stgraph.jobs.forecasting.split import fold_error
@@ -209,7 +209,7 @@ class BoostedTrees(Timed):
         best = int(np.argmin([fold_error(fold, each.centre) for each in estimates]))
 
         def finish() -> TreeForecasts:
-            late = early if short_of_time(run, 0.2) else _learn(split.data, candidates, run, 0.5)
+            late = early if run.short_of_time(0.2) else _learn(split.data, candidates, run, 0.5)
             return replace(late, trust=_TRUST[best])
 
         return Trained([estimates[best]], finish)
