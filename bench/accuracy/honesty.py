@@ -79,17 +79,23 @@ def measure(evaluation: Any) -> dict[str, float]:
 
 def _calls(evaluation: Any) -> Iterator[tuple[Any, tuple, dict[str, Any]]]:
     """The model, and the arguments of some of the calls that would put the test to a rival."""
-    backtest, calls = evaluation._backtests[-1], []
+    backtest, calls, numbers = evaluation._backtests[-1], [], itertools.count()
     nothing = pd.DataFrame({"time": evaluation._data.times[:0], "sensor": [], "estimate": []})
+    stride = 1
 
     def note(*arguments: Any, **options: Any) -> pd.DataFrame:
-        calls.append((backtest.model, arguments, options))
+        nonlocal stride
+        if next(numbers) % stride == 0:
+            calls.append((backtest.model, arguments, options))
+        if len(calls) > _CALLS:  # thinned as they come, since each holds a copy of the readings
+            del calls[1::2]
+            stride *= 2
         return nothing
 
     cases = list(backtest.trial.cases(backtest.model))
     for case in cases[:: -(-len(cases) // _CALLS)]:
         case.ask(note)
-    return itertools.islice(calls, 0, None, -(-len(calls) // _CALLS) or 1)
+    return iter(calls)
 
 
 def _totals(evaluation: Any) -> dict[str, list[bool]]:
