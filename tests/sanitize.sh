@@ -22,5 +22,5 @@ import sys
 sys.path.insert(0, "build/sanitize")
 import _stgraph_cpu, pytest
 sys.exit(pytest.main(sys.argv[1:]))
-' -q --capture=sys tests/contract/test_kernels.py tests/ops/test_graph.py \
+' -q --capture=sys tests/contract/test_kernels.py tests/ops/test_{graph,aggregate}.py \
   -k "(test_graph or twins or in_range or thread_count) and not shim" "$@"

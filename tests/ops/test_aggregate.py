@@ -227,12 +227,14 @@ def test_the_twin_sums_fixed_weights_without_messages_to_the_same_result(edges, 
 
 @pytest.mark.parametrize("target", INSTRUCTION_SETS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
-@pytest.mark.parametrize(("channels", "direction"), [(8, "in"), (19, "both"), (97, "out")])
+@pytest.mark.parametrize(
+    ("channels", "direction"), [(1, "in"), (3, "both"), (8, "in"), (11, "out"), (19, "both")]
+)
 def test_a_row_has_the_same_bits_alone_and_in_a_long_batch(target, dtype, channels, direction):
     """A long batch on a graph of many edges takes the CPU's kernel of panels."""
     torch.manual_seed(0)
     graph = random_graph(40, 600, hub=True, spare=3).to(dtype=torch.float32)
-    x = torch.randn(65 + 32 * torch.get_num_threads(), 40, channels).to(dtype)
+    x = torch.randn(101 + 32 * torch.get_num_threads(), 40, channels).to(dtype)
 
     def results(x):
         y = aggregate(x.requires_grad_(), graph, direction=direction)
@@ -243,3 +245,19 @@ def test_a_row_has_the_same_bits_alone_and_in_a_long_batch(target, dtype, channe
         for row in (0, 33, -1):
             alone = results(x[row].detach())
             torch.testing.assert_close([t[row] for t in together], alone, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("target", INSTRUCTION_SETS)
+def test_panels_of_a_corrupt_graph_stay_in_range(target, request):
+    """Threads share out the rows by where each starts, which is then in no order."""
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
+    torch.manual_seed(0)
+    graph, x = random_graph(300, 9000).to(dtype=torch.float32), torch.randn(70, 300, 3)
+    wrong = torch.randint(-9, 9100, graph.structure.shape, dtype=torch.int32)
+    structure = graph.structure.where(torch.rand(wrong.shape) < 0.7, wrong)
+    with running_on(target):
+        y, _ = torch.ops.stgraph.aggregate(
+            x.requires_grad_(), None, structure, graph.weight, "both", True
+        )
+        assert torch.autograd.grad(y, x, y)[0].isfinite().all()

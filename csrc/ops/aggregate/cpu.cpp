@@ -80,16 +80,18 @@ void for_each_sample(const Args& args, const Context& context, const Run& run) {
 
 template <class T>
 void forward(const AggregateArgs& args, const Context& context) {
+  if (panels::try_run<T>(args, context, false, args.x, args.y)) return;
   if (narrow::suits(args, kLanes<Acc<T>>)) return narrow_forward<Acc<T>>(args, context);
-  if (!panels::try_run<T>(args, context, false, args.x, args.y)) wide::forward<T>(args, context);
+  wide::forward<T>(args, context);
 }
 
 template <class T>
-void backward(const AggregateBackwardArgs& args, const Context& context) {
-  if (narrow::suits(args, kLanes<Acc<T>>)) return narrow_backward<Acc<T>>(args, context);
-  if (args.grad_x && !panels::try_run<T>(args, context, true, args.grad_y, args.grad_x)) {
-    wide::grad_x<T>(args, context);
+void backward(AggregateBackwardArgs args, const Context& context) {
+  if (args.grad_x && panels::try_run<T>(args, context, true, args.grad_y, args.grad_x)) {
+    args.grad_x = nullptr;
   }
+  if (narrow::suits(args, kLanes<Acc<T>>)) return narrow_backward<Acc<T>>(args, context);
+  if (args.grad_x) wide::grad_x<T>(args, context);
   if (!args.grad_weight) return;
   wide::grad_weight<T>(args, context);
   add_groups(static_cast<Acc<T>*>(args.grad_weight), args.groups, args.capacity, context);

@@ -18,6 +18,17 @@ inline bool suits(const AggregateArgs& args, int lanes) {
          args.batch > 4 * ceil_div(args.channels, 4);
 }
 
+// A band's rows are more streams than the hardware follows, so it loses those of the edges too.
+// Edges are often listed by target, which puts their weights in the same order.
+template <class A>
+STG_INLINE void prefetch_edges(const Csr& csr, int64_t row, const A* weight) {
+  constexpr int64_t kAhead = 256;
+  const int64_t later = csr.start(row) + kAhead;
+  __builtin_prefetch(csr.node + later);
+  __builtin_prefetch(csr.edge + later);
+  __builtin_prefetch(weight + later);
+}
+
 // W vectors of a tile are summed at a time.
 template <class A, int W>
 class Kernels {
@@ -34,8 +45,9 @@ class Kernels {
   }
 
   void grad_x(const void* grad_y, void* target) const {
-    const auto [first, last] = sender_range();
-    if (args.nodes >= 64 * (last - first + 64)) return scatter(grad_y, first, last, target);
+    if (const SenderRange senders(args); senders.are_few) {
+      return scatter(grad_y, senders.first, senders.last, target);
+    }
     const Receivers<A> receivers(args, context);
     for_each_band(
         args.receivers(0), args.receivers(sides - 1), sides * span,
@@ -136,6 +148,7 @@ class Kernels {
   STG_INLINE static A gather(const Csr& csr, int64_t row, const A* weight, const Cell<A>* cells,
                              int64_t stride, Vec<A> (&sum)[W]) {
     A total = 0;
+    prefetch_edges(csr, row, weight);
     cells = opaque(cells);
     for_each_neighbour(csr, row, [&](int64_t other, int64_t edge) STG_INLINE_LAMBDA {
       const A w = weight[edge];
@@ -216,16 +229,6 @@ class Kernels {
     block.write(grad, args.channels, target);
   }
 
-  // The nodes outside this range send nothing.
-  std::pair<int64_t, int64_t> sender_range() const {
-    if (sides == 2) return {0, args.nodes};
-    const Csr csr = args.receivers(0);
-    int64_t first = 0, last = args.nodes;
-    while (first < last && csr.start(first + 1) == 0) ++first;
-    while (first < last && csr.start(last - 1) == csr.start(args.nodes)) --last;
-    return {first, last};
-  }
-
   // grad_x where few nodes send to many, as sensors to places. Gathering would jump all over a huge
   // tile. Here each of a fixed number of groups of receivers adds into a small one, in order.
   void scatter(const void* grad_y, int64_t first, int64_t last, void* target) const {
@@ -267,6 +270,7 @@ class Kernels {
     const int64_t begin = block.begin, end = block.end, span = this->span;
     for (int64_t k = 0; k < span; k += W) {
       for (int64_t i = begin; i < end; ++i) {
+        prefetch_edges(csr, i, weight);
         Vec<A> own[W];
         STG_EACH(v, W) own[v] = grad[(i - begin) * span + k + v].value;
         for_each_neighbour(csr, i, [&](int64_t j, int64_t edge) STG_INLINE_LAMBDA {

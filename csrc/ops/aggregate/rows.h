@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 #include "common/unroll.h"
 #include "cpu/parallel.h"
@@ -14,6 +15,8 @@
 #define STG_NOINLINE __attribute__((noinline))
 
 namespace stg::STG_ISA {
+
+constexpr int kLineBytes = 64;
 
 // A vector that `new` aligns.
 template <class A>
@@ -55,6 +58,20 @@ void parallel_rows(const Context& context, const Csr& a, const Csr& b, int64_t c
         }
       });
 }
+
+// The nodes outside this range send nothing.
+struct SenderRange {
+  int64_t first = 0, last;
+  bool are_few = false;  // as sensors among places
+
+  explicit SenderRange(const AggregateArgs& args) : last(args.nodes) {
+    if (args.sides == 2) return;
+    const Csr csr = args.receivers(0);
+    while (first < last && csr.start(first + 1) == 0) ++first;
+    while (first < last && csr.start(last - 1) == csr.start(args.nodes)) --last;
+    are_few = args.nodes >= 64 * (last - first + 64);
+  }
+};
 
 // The rows that carry the gradient back to x, with their weights copied into row order: looked up
 // by edge, they would miss the cache again for each batch row. Without a mask the scale is the same

@@ -69,7 +69,8 @@ struct Run {
   // Neighbours are read in no order that the hardware could predict, so the coming rows are fetched
   // while these are worked on.
   STG_INLINE void prefetch(const T* start) const {
-    for (int c = 0; c < W * kWidth; c += 64 / sizeof(T)) __builtin_prefetch(start + c, 0, 2);
+    for (int c = 0; c < W * kWidth; c += kLineBytes / sizeof(T))
+      __builtin_prefetch(start + c, 0, 2);
   }
 };
 
@@ -82,7 +83,7 @@ STG_INLINE void with_run(int64_t first, int count, bool overlap, const Body& bod
   body(Run<T, W>(first, count - before_last, overlap));
 }
 
-constexpr int64_t kBlockRows = 64;  // for_each_row has a bit for each
+constexpr int64_t kBlockRows = 64;
 
 // Calls body(run, begin, end) on a few nodes at a time, whose rows stay in cache from run to run.
 // The runs are of nearly one length, since a short one waits on its few chains of sums.

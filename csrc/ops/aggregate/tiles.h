@@ -55,6 +55,37 @@ STG_NOINLINE void unpack(T* target, int64_t row_stride, const Cell<A>* tile, int
   }
 }
 
+// Calls move(whole, first value, row stride, first cell, step, rows, columns) on each square of
+// `count` values from each of up to `height` vectors of rows.
+template <int lanes, class T, class C, class Move>
+STG_INLINE void for_each_square(T* values, int64_t stride, int64_t all_rows, int64_t count,
+                                int64_t height, C* tile, const Move& move) {
+  for (int64_t v = 0; v < height; ++v) {
+    const int rows = int(std::clamp<int64_t>(all_rows - v * lanes, 0, lanes));
+    for (int64_t c = 0; c < count; c += lanes) {
+      const int columns = int(std::min<int64_t>(count - c, lanes));
+      dispatch_bool(rows == lanes && columns == lanes, [&](auto whole) {
+        move(whole, values + v * lanes * stride + c, stride, tile + c * height + v, height, rows,
+             columns);
+      });
+    }
+  }
+}
+
+template <class A, class T>
+void pack_rows(const T* source, int64_t stride, int64_t rows, int64_t count, int64_t height,
+               Cell<A>* tile) {
+  for_each_square<kLanes<A>>(source, stride, rows, count, height, tile,
+                             [](auto whole, auto... square) { pack<whole>(square...); });
+}
+
+template <class A, class T>
+void unpack_rows(T* target, int64_t stride, int64_t rows, int64_t count, int64_t height,
+                 const Cell<A>* tile) {
+  for_each_square<kLanes<A>>(target, stride, rows, count, height, tile,
+                             [](auto whole, auto... square) { unpack<whole>(square...); });
+}
+
 constexpr int kBlockNodes = 16;  // transposed at a time
 
 // One band's part of the tensors [batch, nodes, width], for up to kBlockNodes nodes.
@@ -64,32 +95,18 @@ struct Block {
   int64_t height;  // the band's vectors: 1, 2 or 4
   int64_t band, begin, end;
 
-  // Calls move(whole, first value, row stride, first cell, step, rows, columns) on each square.
-  template <class T, class C, class Move>
-  STG_INLINE void for_each_square(T* tensor, int64_t width, C* tile, const Move& move) const {
-    constexpr int lanes = kLanes<A>;
-    const int64_t stride = args.nodes * width, count = (end - begin) * width;
-    for (int64_t v = 0; v < height; ++v) {
-      const int64_t b = (band * height + v) * lanes;
-      const int rows = int(std::clamp<int64_t>(args.batch - b, 0, lanes));
-      for (int64_t c = 0; c < count; c += lanes) {
-        const int columns = int(std::min<int64_t>(count - c, lanes));
-        dispatch_bool(rows == lanes && columns == lanes, [&](auto whole) {
-          move(whole, tensor + b * stride + begin * width + c, stride, tile + c * height + v,
-               height, rows, columns);
-        });
-      }
-    }
-  }
+  int64_t first_row() const { return band * height * kLanes<A>; }
+  int64_t first_value(int64_t width) const { return (first_row() * args.nodes + begin) * width; }
+
   template <class T>
   void read(const T* source, int64_t width, Cell<A>* tile) const {
-    for_each_square(source, width, tile,
-                    [](auto whole, auto... square) { pack<whole>(square...); });
+    pack_rows(source + first_value(width), args.nodes * width, args.batch - first_row(),
+              (end - begin) * width, height, tile);
   }
   template <class T>
   void write(const Cell<A>* tile, int64_t width, T* target) const {
-    for_each_square(target, width, tile,
-                    [](auto whole, auto... square) { unpack<whole>(square...); });
+    unpack_rows(target + first_value(width), args.nodes * width, args.batch - first_row(),
+                (end - begin) * width, height, tile);
   }
   // The same for a tensor of the op's dtype.
   void read(const void* source, int64_t width, Cell<A>* tile) const {

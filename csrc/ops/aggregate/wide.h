@@ -5,23 +5,6 @@
 
 namespace stg::STG_ISA::wide {
 
-// Calls body(node) on a block. With one vector an edge, most time would go on mispredicting where
-// short rows end, so rows of one length are taken together.
-template <int vectors, class Body>
-STG_INLINE void for_each_row(const Csr& csr, int64_t begin, int64_t end, const Body& body) {
-  if constexpr (vectors > 1) {
-    for (int64_t i = begin; i < end; ++i) body(i);
-  } else {
-    uint64_t by_length[8] = {};
-    for (int64_t i = begin; i < end; ++i) {
-      by_length[(uint32_t(csr.ptr[i + 1]) - csr.ptr[i]) % 8] |= uint64_t{1} << (i - begin);
-    }
-    for (uint64_t rows : by_length) {
-      for (; rows; rows &= rows - 1) body(begin + __builtin_ctzll(rows));
-    }
-  }
-}
-
 // Runs of few vectors take several batch rows at once, to share the cost of reading the edges.
 constexpr int rows_per_run(int64_t vectors) { return vectors == 1 ? 4 : vectors == 2 ? 2 : 1; }
 
@@ -114,7 +97,7 @@ STG_NOINLINE void forward_block(const AggregateArgs& args, int64_t side, Run run
     y[r] = static_cast<T*>(args.y) + band.row(r) * size * sides + side * channels + run.first;
     scale[r] = static_cast<A*>(args.scale) + args.scale_row(band.row(r)) + side;
   }
-  for_each_row<R * Run::vectors>(csr, begin, end, [&](int64_t i) STG_INLINE_LAMBDA {
+  for (int64_t i = begin; i < end; ++i) {
     STG_EACH(r, R) run.prefetch(ahead[r] + i * channels);
     Vec<A> sum[R][Run::vectors] = {};
     A divisor[R] = {}, s = 0;
@@ -138,7 +121,7 @@ STG_NOINLINE void forward_block(const AggregateArgs& args, int64_t side, Run run
       STG_EACH(v, Run::vectors) sum[r][v] *= s;
       run.write(y[r] + i * sides * channels, sum[r]);
     }
-  });
+  }
 }
 
 template <class T>
@@ -171,7 +154,7 @@ STG_NOINLINE void grad_x_block(const AggregateBackwardArgs& args,
     mask[r] = masked ? args.mask + band.row(r) * nodes : nullptr;
     grad_x[r] = static_cast<T*>(args.grad_x) + band.row(r) * nodes * channels + run.first;
   }
-  for_each_row<R * Run::vectors>(args.receivers(0), begin, end, [&](int64_t j) STG_INLINE_LAMBDA {
+  for (int64_t j = begin; j < end; ++j) {
     Vec<A> sum[R][Run::vectors] = {};
     for (int64_t side = 0; side < sides; ++side) {
       STG_EACH(r, R) run.prefetch(ahead[r] + (j * sides + side) * channels);
@@ -189,7 +172,7 @@ STG_NOINLINE void grad_x_block(const AggregateBackwardArgs& args,
       STG_EACH(v, Run::vectors) sum[r][v] = Vec<A>(Bits(sum[r][v]) & keep);
       run.write(grad_x[r] + j * channels, sum[r]);
     }
-  });
+  }
 }
 
 template <class T>
