@@ -41,15 +41,22 @@ class Solver {
   }
 
   void measure_graph() {
-    constexpr int64_t kBlock = 4096;
+    constexpr int64_t kBlock = 1024, kAhead = 32;
     const Csr out(args_.structure, kOutgoing, args_.nodes, args_.capacity);
     const T* weight = static_cast<const T*>(args_.weight);
     std::vector<walk::GraphFacts> blocks(ceil_div(args_.nodes, kBlock));
-    parallel_for(context_, blocks.size(), 1, [&](int64_t begin, int64_t end, int) {
+    parallel_for(context_, blocks.size(), 2, [&](int64_t begin, int64_t end, int) {
       for (int64_t block = begin; block < end; ++block) {
         walk::GraphFacts facts;
         const int64_t last = std::min(args_.nodes, (block + 1) * kBlock);
         for (int64_t node = block * kBlock; node < last; ++node) {
+          // Weights are seldom listed by source, so each would be waited for.
+          if (node % kAhead == 0) {
+            const int32_t end = out.start(std::min(node + 2 * kAhead, last));
+            for (int32_t k = out.start(std::min(node + kAhead, last)); k < end; ++k) {
+              if (out.in_range(0, out.edge[k])) __builtin_prefetch(weight + out.edge[k]);
+            }
+          }
           args_.degree[node] = facts.add_edges(out, weight, node, 0, 1);
           facts.add_degree(args_.degree[node]);
         }

@@ -95,6 +95,23 @@ class Panel {
     return vectors_.seed;
   }
 
+  // Calls body(block, first row, last row). Threads get equal work, and the same blocks at each
+  // sweep, whose edges and rows therefore stay in their own caches.
+  template <class Body>
+  void share_blocks(const Context& context, int64_t rows, const Body& body) const {
+    constexpr int64_t kRowCost = 4, kLeastShare = 20000;  // in edges
+    const auto work_before = [&](int64_t row) { return region_->start[row] + kRowCost * row; };
+    const int64_t grain = kLeastShare / ceil_div(width_, kLanes<T>);
+    const int64_t work = work_before(rows);
+    const Context team{int(std::clamp<int64_t>(work / grain, 1, context.threads)), nullptr};
+    parallel_shares(team, work, 1, [&](int64_t begin, int64_t end, int) {
+      for (int64_t first = 0; first < rows && work_before(first) < end; first += kBlock) {
+        if (work_before(first) >= begin)
+          body(first / kBlock, first, std::min(first + kBlock, rows));
+      }
+    });
+  }
+
   const T* iterate(const walk::Schedule& schedule, const Context& context) {
     const auto sweep = args_.gradient ? loops_.adjoint : loops_.forward;
     alignas(kVectorBytes) T gain[RowLoops<T>::kMaxWidth] = {};
@@ -103,14 +120,9 @@ class Panel {
     for (step.start(schedule); !step.is_over();) {
       for (int lane = 0; lane < lanes_; ++lane) gain[lane] = walkers_[lane].gain(args_);
       const int64_t rows = region_->rows_within(step.number), blocks = ceil_div(rows, kBlock);
-      const int64_t work = (region_->start[rows] + rows) * ceil_div(width_, kLanes<T>);
-      parallel_for(
-          context, blocks, work < 40000 ? blocks : 1, [&](int64_t begin, int64_t end, int) {
-            for (int64_t block = begin; block < end; ++block) {
-              const int64_t first = block * kBlock, last = std::min(first + kBlock, rows);
-              sweep(*region_, vectors_, step, gain, first, last, &sums_[2 * block * width_]);
-            }
-          });
+      share_blocks(context, rows, [&](int64_t block, int64_t first, int64_t last) {
+        sweep(*region_, vectors_, step, gain, first, last, &sums_[2 * block * width_]);
+      });
       const double excess = args_.gradient ? HUGE_VAL : end_sweep(step, blocks);
       const walk::SweepKind kind = step.kind();
       if (!args_.gradient && kind & walk::kChecked) trial.observe(step, excess);

@@ -8,8 +8,10 @@
 #include <algorithm>
 #include <memory>
 #include <new>
+#include <utility>
 #include <vector>
 
+#include "cpu/simd.h"
 #include "ops/rwr/sweep.h"
 
 namespace stg::STG_ISA {
@@ -52,12 +54,12 @@ class Region {
     clear();
     for (int64_t m = 0; m < args_.width; ++m) {
       const walk::Seed<T> seed(args_, query, m);
-      if (seed.weight > 0) visit(seed.node);
+      if (seed.weight > 0) size = visit(seed.node, size);
     }
     int32_t next = 0;
     while (levels_ < hops && next < size && size <= limit) {
       const int32_t end = reach_[levels_++] = size;
-      while (next < end) expand(out_, node_of[next++]);
+      while (next < end) expand(out_, next++);
     }
     closed = next == size;
     return size <= limit;
@@ -69,9 +71,9 @@ class Region {
     closed = true;
     const Csr in(args_.structure, kIncoming, args_.nodes, args_.capacity);
     for (int32_t root = 0, next = 0; root < args_.nodes; ++root) {
-      for (visit(root); next < size; ++next) {
-        expand(out_, node_of[next]);
-        if (both_ways) expand(in, node_of[next]);
+      for (size = visit(root, size); next < size; ++next) {
+        expand(out_, next);
+        if (both_ways) expand(in, next);
       }
     }
   }
@@ -86,6 +88,8 @@ class Region {
 
     int32_t count = start[0] = 0;
     for (int32_t row = 0; row < size; ++row) {
+      prefetch_edges(csr, row);
+      prefetch_weights(csr, row);
       const int32_t node = node_of[row], first = csr.start(node);
       // The bound on count matters only for a corrupt structure, whose rows may overlap.
       const int32_t length = std::min(csr.start(node + 1) - first, csr.capacity - count);
@@ -107,23 +111,46 @@ class Region {
   static constexpr int32_t kMaxWindow = 512;
 
  private:
+  static constexpr int32_t kAhead = 6;  // rows
+
   void clear() {
     for (int32_t row = 0; row < size; ++row) row_of[node_of[row]] = -1;
     size = levels_ = 0;
   }
 
   // Without a branch, which would be mispredicted. Rows get their numbers when they are sorted.
-  void visit(int32_t node) {
-    const int32_t row = size;
-    node_of[row] = node;
-    size = row + (row_of[node] < 0);
-    row_of[node] = 0;
+  // Returns how many nodes are now found.
+  int32_t visit(int32_t node, int32_t found) {
+    node_of[found] = node;
+    return found + (std::exchange(row_of[node], 0) < 0);
   }
 
-  void expand(const Csr& csr, int32_t node) {
-    for (int32_t k = csr.start(node), end = csr.start(node + 1); k < end; ++k) {
-      if (csr.in_range(csr.node[k], csr.edge[k])) visit(csr.node[k]);
+  // The order jumps all over the graph's arrays, so what later rows need is fetched in stages.
+  STG_INLINE void prefetch_edges(const Csr& csr, int32_t row) const {
+    if (size - row > 4 * kAhead) __builtin_prefetch(csr.ptr + node_of[row + 4 * kAhead]);
+    if (size - row <= 2 * kAhead) return;
+    const int32_t node = node_of[row + 2 * kAhead];
+    for (const int32_t* list : {csr.node, csr.edge}) {
+      __builtin_prefetch(list + csr.start(node));
+      __builtin_prefetch(list + csr.start(node + 1));
     }
+  }
+
+  STG_INLINE void prefetch_weights(const Csr& csr, int32_t row) const {
+    if (size - row <= kAhead) return;
+    const int32_t first = csr.start(node_of[row + kAhead]);
+    if (first == csr.capacity || !csr.in_range(0, csr.edge[first])) return;
+    __builtin_prefetch(static_cast<const T*>(args_.weight) + csr.edge[first]);
+  }
+
+  // `csr` and `found` are copies, which stay in registers.
+  void expand(const Csr csr, int32_t row) {
+    prefetch_edges(csr, row);
+    int32_t found = size;
+    for (int32_t k = csr.start(node_of[row]), end = csr.start(node_of[row] + 1); k < end; ++k) {
+      if (csr.in_range(csr.node[k], csr.edge[k])) found = visit(csr.node[k], found);
+    }
+    size = found;
   }
 
   void sort(const Csr& csr, int32_t first, int32_t count) {
