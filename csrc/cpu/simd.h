@@ -226,18 +226,17 @@ STG_INLINE auto reduce_max(V value) {
 
 // Lane i of the result is the sum of rows[i], which are overwritten. Quicker than one sum at a
 // time.
-template <class V, size_t lanes>
+template <size_t rounds_done = 0, class V, size_t lanes>
 STG_INLINE V sum_each(V (&rows)[lanes]) {
   static_assert(sizeof(V) == lanes * sizeof(rows[0][0]));
   constexpr std::make_index_sequence<lanes> all;
-#pragma GCC unroll 4
-  for (size_t half = lanes / 2; half > 0; half /= 2) {
+  constexpr size_t half = lanes / 2 >> rounds_done;  // a constant, or the rows leave the registers
 #pragma GCC unroll 8
-    for (size_t i = 0; i < half; ++i) {
-      rows[i] = detail::interleave<0>(rows[i], rows[i + half], all) +
-                detail::interleave<1>(rows[i], rows[i + half], all);
-    }
+  for (size_t i = 0; i < half; ++i) {
+    rows[i] = detail::interleave<0>(rows[i], rows[i + half], all) +
+              detail::interleave<1>(rows[i], rows[i + half], all);
   }
+  if constexpr (half > 1) return sum_each<rounds_done + 1>(rows);
   return rows[0];
 }
 

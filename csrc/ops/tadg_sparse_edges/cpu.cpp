@@ -10,6 +10,19 @@ namespace {
 constexpr int kChunk = kNoiseChunk;
 constexpr int64_t kTaskRows = 64;
 
+// Whether a graph's factors, which are read in no order, must be fetched ahead of time.
+template <class A>
+bool outgrows_cache(const TadgSparseEdgesArgs& args) {
+  return args.nodes * args.rank() * sizeof(A) > 1 << 20;
+}
+
+template <class A>
+STG_INLINE void prefetch(const A* row, int64_t count) {
+  constexpr int64_t kLine = 64 / sizeof(A);
+  for (int64_t at = 0; at < count; at += kLine) __builtin_prefetch(row + at, 0, 2);
+  __builtin_prefetch(row + count - (count > 0), 0, 2);
+}
+
 // One thread's memory for up to kChunk consecutive entries of the incoming side.
 template <class A>
 struct Chunk {
@@ -39,6 +52,7 @@ struct Chunk {
     const A* keys = static_cast<const A*>(args.key) + graph * args.nodes * rank;
     const A* prior = static_cast<const A*>(args.prior);
     mlp.select_graph(static_cast<const A*>(args.units), graph);
+    const bool is_large = outgrows_cache<A>(args);
     int64_t row = begin;
     for (int64_t first = csr.start(begin), last = csr.start(end); first < last; first += kChunk) {
       const int used = count = int(std::min<int64_t>(last - first, kChunk));
@@ -53,28 +67,42 @@ struct Chunk {
           query[n] = queries + row * rank;
           key[n] = keys + (counts ? other : row) * rank;
           addend[n] = prior && counts ? prior[id] : 0;
+          if (is_large) prefetch(key[n], rank);
         }
       }
       for (int n = used; n < padded_count(); ++n) {
-        edge[n] = -1, query[n] = query[0], key[n] = key[0], addend[n] = 0;
+        edge[n] = -1, query[n] = query[used - 1], key[n] = key[0], addend[n] = 0;
       }
       compute_logits(graph * args.capacity + first);
       use();
     }
   }
 
+  // One score of the vector of entries from `at` on. With `one_row` they share their query.
+  template <bool one_row>
+  STG_INLINE Vec<A> dot_products(int at, int64_t begin, int64_t end) const {
+    Vec<A> products[kLanes<A>];
+    STG_UNROLL
+    for (int n = 0; n < kLanes<A>; ++n) products[n] = Vec<A>{};  // `= {}` would go through memory
+    for_each_span<A>(begin, end, [&](auto span) __attribute__((always_inline)) {
+      const A *const *queries = query + at, *const *keys = key + at;
+      asm("" : "+r"(queries), "+r"(keys));  // or GCC loads every pointer early, and spills them
+      const Vec<A> first = span.read(queries[0]);
+      STG_UNROLL
+      for (int n = 0; n < kLanes<A>; ++n) {
+        products[n] += (one_row ? first : span.read(queries[n])) * span.read(keys[n]);
+      }
+    });
+    return sum_each(products);
+  }
+
   __attribute__((noinline)) void compute_logits(int64_t position) {
-    for (int c = 0; c < kScores; ++c) {
-      const int64_t begin = args.first_factor(c), end = args.first_factor(c + 1);
-      for (int at = 0; at < padded_count(); at += kLanes<A>) {
-        Vec<A> products[kLanes<A>] = {};
-        for_each_span<A>(begin, end, [&](auto span) __attribute__((always_inline)) {
-          STG_UNROLL
-          for (int n = 0; n < kLanes<A>; ++n) {
-            products[n] += span.read(query[at + n]) * span.read(key[at + n]);
-          }
-        });
-        store(scores[c] + at, sum_each(products));
+    for (int at = 0; at < padded_count(); at += kLanes<A>) {
+      const bool one_row = query[at] == query[at + kLanes<A> - 1];
+      for (int c = 0; c < kScores; ++c) {
+        const int64_t begin = args.first_factor(c), end = args.first_factor(c + 1);
+        store(scores[c] + at,
+              one_row ? dot_products<true>(at, begin, end) : dot_products<false>(at, begin, end));
       }
     }
     mlp.forward({scores[0], scores[1], scores[2]}, logits, padded_count());
@@ -95,19 +123,24 @@ template <class A>
 void forward_rows(Chunk<A>& chunk, int64_t graph, int64_t begin, int64_t end) {
   const auto& args = chunk.args;
   A* weight = static_cast<A*>(args.weight) + graph * args.capacity;
+  double sums[kTaskRows] = {};
   chunk.for_each(graph, begin, end, [&] {
     for (int at = 0; at < chunk.count; at += kLanes<A>) {
       store(chunk.logits + at, chunk.sampler.value(load(chunk.logits + at)));
     }
-    for (int n = 0; n < chunk.count; ++n) {
-      if (chunk.edge[n] >= 0) weight[chunk.edge[n]] = chunk.logits[n];
+    for (int n = 0, count = chunk.count; n < count;) {
+      const int32_t row = chunk.receiver[n];
+      double sum = sums[row - begin];
+      for (; n < count && chunk.receiver[n] == row; ++n) {
+        if (chunk.edge[n] >= 0) sum += weight[chunk.edge[n]] = chunk.logits[n];
+      }
+      sums[row - begin] = sum;
     }
   });
   const Csr csr = args.side(kIncoming);
   for (int64_t row = begin; row < end; ++row) {
-    double degree = 1;
-    for_each_neighbour(csr, row, [&](int64_t, int64_t edge) { degree += weight[edge]; });
-    const A own = static_cast<A*>(args.own)[graph * args.nodes + row] = A(1 / degree);
+    const A own = static_cast<A*>(args.own)[graph * args.nodes + row] =
+        A(1 / (1 + sums[row - begin]));
     for_each_neighbour(csr, row, [&](int64_t, int64_t edge) { weight[edge] *= own; });
   }
 }
@@ -169,6 +202,13 @@ void gather_rows(const TadgSparseEdgesBackwardArgs& args, int side, int64_t grap
       spans[c] = {left > 0 ? first : 0, int(std::clamp<int64_t>(left, 0, kLanes<A>))};
     }
     for (int64_t row = begin; row < end; ++row) {
+      if (at == 0 && row + 1 < end && outgrows_cache<A>(args)) {
+        for_each_neighbour(csr, row + 1,
+                           [&](int64_t other, int64_t edge) __attribute__((always_inline)) {
+                             prefetch(factors + other * rank, rank);
+                             __builtin_prefetch(grads + edge * kEdgeGradients);
+                           });
+      }
       Vec<A> sums[kScores] = {};
       for_each_neighbour(csr, row, [&](int64_t other, int64_t edge) __attribute__((always_inline)) {
         STG_UNROLL
