@@ -5,13 +5,14 @@ import importlib
 import os
 import time
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 import torch
 
 import stgraph
-from bench.harness import timing
+from bench.harness import Case, settings, timing
 from bench.harness.measure import measure
 from bench.harness.store import Store, add_out_option
 from bench.harness.summary import format_cell, summarise
@@ -23,12 +24,18 @@ def available_ops() -> list[str]:
     return sorted(path.stem for path in ops if Path(__file__).with_name(path.name).exists())
 
 
+def cases_of(op: str, options: argparse.Namespace) -> Iterable[Case]:
+    module = importlib.import_module(f"bench.{op}")
+    if options.setting:
+        return module.few_cases(settings.DTYPES[options.setting], options.device)
+    return module.cases(options.quick, options.device)
+
+
 def run(op: str, options: argparse.Namespace) -> None:
     torch.manual_seed(0)
-    cases = importlib.import_module(f"bench.{op}").cases(options.quick, options.device)
     seconds = 0 if options.quick else options.seconds
-    store = Store(f"op-{op}", options.device, options.out)
-    for case in cases:
+    store = Store("-".join(filter(None, ["op", op, options.setting])), options.device, options.out)
+    for case in cases_of(op, options):
         compiled = [name for name in case.rivals if "compile" in name]
         if options.match not in case.name or (options.only_compile and not compiled):
             continue
@@ -53,7 +60,9 @@ def run(op: str, options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("ops", nargs="*", metavar="op", help=f"of {available_ops()} (default: all)")
-    parser.add_argument("--quick", action="store_true", help="check small shapes; store nothing")
+    shapes = parser.add_mutually_exclusive_group()
+    shapes.add_argument("--quick", action="store_true", help="check small shapes; store nothing")
+    shapes.add_argument("--setting", choices=settings.DTYPES, help="a few shapes, for both sides")
     parser.add_argument("--match", default="", help="only cases named so; store nothing")
     parser.add_argument("--seconds", type=float, default=0.2, help="to time each variant for")
     parser.add_argument("--no-compile", action="store_true", help="leave out compiled rivals")
@@ -67,6 +76,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.ops) - set(available_ops()):
         parser.error(f"unknown op {unknown.pop()!r}: choose from {available_ops()}")
+    if options.setting == "avx2":
+        settings.hold_to_avx2()
     if options.cpu_time:
         torch.set_num_threads(1)
         timing.clock = time.thread_time

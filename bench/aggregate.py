@@ -218,6 +218,15 @@ def _places(sensors: int, places: int, degree: int) -> Graph:
     )
 
 
+def _drawn(count: int, dtype: torch.dtype, device: torch.device) -> Iterator[Case]:
+    rng = np.random.default_rng(1)  # the kernels were tuned on the draws of seed 0
+    for _ in range(count):
+        nodes, channels = int(10 ** rng.uniform(2, 4)), int(2 ** rng.uniform(1, 7))
+        batch, degree = max(2_000_000 // (nodes * channels), 1), int(rng.integers(3, 24))
+        graph = graphs.knn(nodes, degree)
+        yield _case(f"degree {degree}, drawn", graph, batch, channels, device, dtype=dtype)
+
+
 def cases(quick: bool, device: torch.device) -> Iterator[Case]:
     yield _case("tiny", graphs.knn(36, 4), 1, 8, device)
     if quick:
@@ -239,16 +248,21 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
     yield _learned_weights(graphs.knn(883, 8), 32, 64, device)
     yield _per_sample(graphs.knn(207, 32), 16, 96, device)
     yield _per_sample(graphs.knn(10_000, 32), 2, 96, device)
-    for batch, nodes, degree in shapes[1:3]:
+    for batch, nodes, degree in shapes[1:3] if device.type == "cuda" else ():
         graph = graphs.knn(nodes, degree)
         yield _case(f"degree {degree}", graph, batch, 64, device, dtype=torch.bfloat16)
-    rng = np.random.default_rng(0)
-    for _ in range(10):  # the kernels were tuned on the first four
-        nodes, channels = int(10 ** rng.uniform(2, 4)), int(2 ** rng.uniform(1, 7))
-        batch, degree = max(2_000_000 // (nodes * channels), 1), int(rng.integers(3, 24))
-        yield _case(f"degree {degree}, drawn", graphs.knn(nodes, degree), batch, channels, device)
+    yield from _drawn(10, torch.float32, device)
     yield _case("skewed", graphs.skewed(10_000, 8), 8, 32, device)
     yield _case("200 sensors", _places(200, 200_000, 8), 24, 1, device)
     for name, batch, channels in [("pems-11k", 8, 64), ("ny-roads", 1, 16)]:
         if graph := graphs.real(name):
             yield _case(name, graph, batch, channels, device)
+
+
+def few_cases(dtype: torch.dtype, device: torch.device) -> Iterator[Case]:
+    yield _case("degree 8", graphs.knn(883, 8), 96, 64, device, dtype=dtype)
+    yield _case("degree 16", graphs.knn(8600, 16), 8, 64, device, dtype=dtype)
+    yield _case("degree 8", graphs.knn(207, 8), 96, 64, device, "both", masked=True, dtype=dtype)
+    if dtype == torch.float32:
+        yield _per_sample(graphs.knn(207, 32), 16, 96, device)
+    yield from _drawn(5, dtype, device)

@@ -5,6 +5,8 @@ cd "$(dirname "$0")/.."
 
 for name in bench bench.kriging bench.reading; do python -m "$name" "$@"; done
 if [ "${1:-}" = --quick ]; then exec python -m bench.steps --quick; fi
+python -m bench --setting bfloat16
+if [ "$(uname -m)" = x86_64 ]; then python -m bench --setting avx2; fi
 python -m bench.steps --compile
 python -m bench.jobs
 python -m bench.report

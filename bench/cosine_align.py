@@ -107,20 +107,6 @@ def _in_graphs(graphs: int, nodes: int, channels: int, device: torch.device) -> 
     return dataclasses.replace(case, name=name, ours=Variant(ours, case.ours.inputs))
 
 
-def _in_bfloat16(case: Case) -> Case:
-    """Near ties then go either way, so only the scores are compared."""
-    z = (case.ours.inputs[0].bfloat16(),)
-    expected = case.ours.forward().bfloat16()
-    return dataclasses.replace(
-        case,
-        name=f"{case.name}, bfloat16",
-        ours=Variant(case.ours.function, z),
-        rivals={name: Variant(rival.function, z) for name, rival in case.rivals.items()},
-        bytes_moved=(case.bytes_moved[0] / 2, case.bytes_moved[1] / 2),
-        check=functools.partial(torch.testing.assert_close, expected=expected, rtol=0, atol=2e-2),
-    )
-
-
 def _with_tf32(case: Case) -> Iterator[Case]:
     """Near ties then go either way, so only the scores are compared."""
     check = functools.partial(
@@ -137,7 +123,7 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
         yield _case((8, 40, 30, 32), device, fuse=True)
         yield _case((2, 20, 300, 16), device, fuse=True, listening=True)
         yield _in_graphs(5, 30, 16, device)
-        yield _in_bfloat16(_case((8, 40, 30, 32), device))
+        yield _case((8, 40, 30, 32), device).in_dtype(torch.bfloat16)
         return
     shapes = [(768, 104, 104, 64), (96, 442, 442, 64)]
     if device.type == "cuda":
@@ -146,8 +132,8 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
         yield _case(shape, device, compiled=True)
     if device.type == "cuda":
         yield from _with_tf32(_case(shapes[1], device, compiled=True))
+        yield _case(shapes[0], device, compiled=True).in_dtype(torch.bfloat16)
     yield _case(shapes[0], device, fuse=True, compiled=True)
-    yield _in_bfloat16(_case(shapes[0], device, compiled=True))
     yield _in_graphs(256, 200, 64, device)
     yield _case((768, 10, 10, 32), device, fuse=True)
     yield _case((1, 2000, 2000, 64), device)
@@ -157,3 +143,9 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
         sensors, others = (int(10 ** rng.uniform(1.3, 2.7)) for _ in range(2))
         channels = int(2 ** rng.uniform(3, 7))
         yield _case((30_000 // (sensors + others), sensors, others, channels), device, fuse=fuse)
+
+
+def few_cases(dtype: torch.dtype, device: torch.device) -> Iterator[Case]:
+    yield _case((768, 104, 104, 64), device, compiled=True).in_dtype(dtype)
+    yield _case((24, 442, 442, 64), device).in_dtype(dtype)
+    yield _case((150, 150, 45, 24), device).in_dtype(dtype)

@@ -46,7 +46,8 @@ def _case(
     batch: int, nodes: int, device: torch.device, transition: bool = False, compiled: bool = True
 ) -> Case:
     def plain(logits: Tensor) -> Tensor:
-        return plain_transition(plain_sample(logits)) if transition else plain_sample(logits)
+        sample = plain_sample(logits.float()).to(logits.dtype)  # coarser noise would be biased
+        return plain_transition(sample) if transition else sample
 
     inputs = (torch.randn(batch, nodes, nodes, device=device),)
     rivals = {"eager": Variant(plain, inputs)}
@@ -73,3 +74,8 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
     for batch, nodes in [*shapes, (math.ceil(1e6 / drawn**2), drawn)]:
         yield _case(batch, nodes, device)
         yield _case(batch, nodes, device, transition=True)
+
+
+def few_cases(dtype: torch.dtype, device: torch.device) -> Iterator[Case]:
+    yield _case(64, 170, device).in_dtype(dtype)
+    yield _case(64, 170, device, transition=True).in_dtype(dtype)

@@ -54,7 +54,9 @@ def refreshed(page: str) -> str:
 def main() -> None:
     for path in sorted(RESULTS.glob("op-*.csv")):
         rows = pd.read_csv(path)
-        op, first = path.stem.split("-")[1], rows.iloc[0]
+        (op, *variation), first = path.stem.split("-")[1:-1], rows.iloc[0]
+        if variation:  # AVX2 and bfloat16 have a row in the summary, and no plot
+            continue
         setting = f"{first['hardware']}, {first['threads']} threads, torch {first['torch']}"
         figure = plot(summarise(rows), f"{op}: {setting}")
         figure.savefig(DOCS / "images" / f"{path.stem}.png", dpi=110)

@@ -208,8 +208,8 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
     yield _case("undirected", _undirected(graph), 64, device)
     yield _case("degree 8", graph, 2000, device)
     yield _case("degree 8", graph, 1, device)
-    rng = np.random.default_rng(0)
-    for _ in range(7):  # the kernel was tuned on the first three
+    rng = np.random.default_rng(1)  # the kernel was tuned on the draws of seed 0
+    for _ in range(7):
         nodes, degree = int(10 ** rng.uniform(2.5, 4.3)), int(rng.integers(3, 24))
         queries = int(2 ** rng.uniform(2, 7))
         yield _case(f"degree {degree}, drawn", graphs.knn(nodes, degree), queries, device)
@@ -235,3 +235,14 @@ def _many_queries(graph: Graph, device: torch.device) -> Case:
         rivals={},
         check=lambda score: torch.testing.assert_close(score[:4], expected),
     )
+
+
+def few_cases(dtype: torch.dtype, device: torch.device) -> Iterator[Case]:
+    if dtype != torch.float32:  # rwr iterates in nothing coarser
+        return
+    graph = graphs.knn(2000, 8)
+    yield _case("degree 8", graphs.knn(207, 8), 207, device)
+    yield _case("degree 8", graph, 64, device, weighted=True)
+    yield _case("undirected", _undirected(graph), 64, device)
+    yield _case("degree 8", graph, 1, device)
+    yield _case("degree 13", graphs.knn(4431, 13), 4, device)

@@ -155,15 +155,15 @@ def imputation_fits() -> pd.DataFrame:
 
 @table
 def ops() -> pd.DataFrame:
-    """Of each op's rows above 0.2 ms, where a call's own cost no longer counts."""
+    """Of each op's and setting's rows above 0.2 ms, where a call's own cost no longer counts."""
     found = []
-    for path in sorted(RESULTS.glob("op-*-cpu.csv")):
-        stored = pd.read_csv(path)
+    for path in sorted(RESULTS.glob("op-*-cpu.csv"), key=lambda path: path.stem[:-3]):
+        stored, (op, *setting) = pd.read_csv(path), path.stem.split("-")[1:-1]
         rows = summarise(stored).query("ms > 0.2").dropna(subset="speed-up")
         gain = rows["speed-up"]
         weak = (gain < 2) & ~(rows["ms"] <= 1.3 * rows["floor ms"])
         gains = {"least": gain.min(), "median": gain.median(), "most": gain.max()}
-        name = f"[{path.stem.split('-')[1]}](../bench/results/{path.name})"
+        name = f"[{', '.join([op, *setting])}](../bench/results/{path.name})"
         found.append({"op": name, "rows": len(rows), **gains, "weak rows": int(weak.sum())})
     return pd.DataFrame(found)
 

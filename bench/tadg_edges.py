@@ -70,3 +70,7 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
     yield _case(64, 170, 32, "hard", device)
     yield _case(64, 207, 8, "expected", device)
     yield _case(64 if device.type == "cuda" else 2, 883, 32, "hard", device)
+
+
+def few_cases(dtype: torch.dtype, device: torch.device) -> Iterator[Case]:
+    yield _case(16, 207, 8, "expected", device).in_dtype(dtype, atol=2e-3)

@@ -70,3 +70,7 @@ def cases(quick: bool, device: torch.device) -> Iterator[Case]:
     yield _case(16, 207, 32, "expected", device)
     yield _case(2, 2000, 16, "hard", device)
     yield _case(1, 100_000, 32, "expected", device)
+
+
+def few_cases(dtype: torch.dtype, device: torch.device) -> Iterator[Case]:
+    yield _case(16, 207, 32, "expected", device).in_dtype(dtype, atol=1e-2)

@@ -1,4 +1,8 @@
-"""Timing ops against their rivals. An op joins with a bench/<stem>.py that defines `cases`."""
+"""Timing ops against their rivals.
+
+An op joins with a bench/<stem>.py that defines `cases(quick, device)`, and `few_cases(dtype,
+device)` for the other settings.
+"""
 
 from bench.harness.case import Case, Variant
 

@@ -57,6 +57,27 @@ class Case:
                 for theirs, ours in zip(rival.with_backward(), gradients, strict=True):
                     self._compare(f"{name}'s gradient", rival.restore(theirs), ours)
 
+    def in_dtype(self, dtype: torch.dtype, atol: float = 2e-2) -> "Case":
+        """Rounding flips near ties and ReLUs, so results are compared but gradients are not."""
+        if dtype == self.ours.inputs[0].dtype:
+            return self
+
+        def converted(variant: Variant) -> Variant:
+            return dataclasses.replace(variant, inputs=tuple(t.to(dtype) for t in variant.inputs))
+
+        def is_close(result: Tensor) -> None:
+            torch.testing.assert_close(result, expected, rtol=0, atol=atol, check_dtype=False)
+
+        expected, share = self.ours.forward(), dtype.itemsize / self.ours.inputs[0].itemsize
+        return dataclasses.replace(
+            self,
+            name=f"{self.name}, {str(dtype).removeprefix('torch.')}",
+            ours=converted(self.ours),
+            rivals={name: converted(rival) for name, rival in self.rivals.items()},
+            bytes_moved=(self.bytes_moved[0] * share, self.bytes_moved[1] * share),
+            check=self.check or is_close,
+        )
+
     @property
     def has_backward(self) -> bool:
         return bool(self.ours.inputs) and self.ours.backward
