@@ -20,8 +20,8 @@ def is_angle(values: np.ndarray, name: str = "", unit: str | None = None) -> boo
 
     They are if their name says so and their unit agrees, or if they keep crossing north.
     """
-    seen = values[~np.isnan(values)]
-    if not len(seen) or seen.min() < 0 or not _LEAST_SPAN < seen.max() <= 360:
+    most = np.fmax.reduce(values, axis=None) if values.size else np.nan
+    if not _LEAST_SPAN < most <= 360 or np.fmin.reduce(values, axis=None) < 0:
         return False
     if unit and unit.casefold() not in _DEGREES:
         return False
@@ -30,9 +30,9 @@ def is_angle(values: np.ndarray, name: str = "", unit: str | None = None) -> boo
         return False
     # These short names also stand for direct radiation, degree days and water depth.
     short = re.search(r"(?<![a-z])(dir|dd|wd)(?![a-z])", words) and "wind" not in words
-    if _NAME.search(words) and (unit or not short or seen.max() >= 360 - _NEAR_NORTH):
+    if _NAME.search(words) and (unit or not short or most >= 360 - _NEAR_NORTH):
         return True
-    return _crosses_north(values, seen)
+    return _crosses_north(values, values[~np.isnan(values)])
 
 
 def _crosses_north(values: np.ndarray, seen: np.ndarray) -> bool:
