@@ -68,13 +68,18 @@ class Correlation:
         return cls(own, between / max(between.sum(), 1.0))
 
     def variance(
-        self, deviation: np.ndarray, starts: np.ndarray, members: np.ndarray, together: float
+        self, deviation: np.ndarray, starts: np.ndarray, members: np.ndarray, together: float | None
     ) -> np.ndarray:
         """`[period]`: of the sum of errors with `deviation [T, N]` over the columns `members`.
 
-        Periods begin at the rows `starts`. `together` is the least correlation between members.
+        Periods begin at the rows `starts`. `together` is the correlation between these members,
+        where a job knows it better than the few pairs that were held out together.
         """
-        between = self.between + max(together - self.between.sum(), 0.0) * self.own
+        between, seen = self.between, self.between.sum()
+        if together is not None and together < seen:
+            between = between * together / seen
+        elif together is not None:
+            between = between + (together - seen) * self.own
         each = deviation[:, members]
         own = over_time(each, starts, self.own - between).sum(1)
         return own + over_time(each.sum(1, keepdims=True), starts, between)[:, 0]

@@ -111,7 +111,9 @@ def _variance(
         return over_time(deviation, grouping.starts, correlation.own)
     groups = np.split(members.indices, members.indptr[1:-1])
     each = [
-        correlation.variance(deviation, grouping.starts, group, together(group) if together else 0)
+        correlation.variance(
+            deviation, grouping.starts, group, together(group) if together else None
+        )
         for group in groups
     ]
     return np.column_stack(each).clip(0)
