@@ -1,6 +1,7 @@
 """Kriging at scale: many steps against a PyKrige loop, many places, and many sensors."""
 
 import argparse
+import dataclasses
 import resource
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ import stgraph as sg
 from bench.harness import timing
 from bench.harness.summary import RESULTS
 from bench.jobs import clock
+from stgraph import space
 
 
 def planar(sensors: int, steps: int, places: int) -> tuple[Any, pd.DataFrame]:
@@ -44,19 +46,35 @@ def against_pykrige(sensors: int, steps: int, places: int) -> dict[str, Any]:
     return {"case": case, "seconds": ours_s, "pykrige_seconds": rival_s}
 
 
-def at_scale(method: str, sensors: int, steps: int, places: int) -> dict[str, Any]:
-    """A table with 90% intervals. The seconds are the processor's."""
+def linked(data: Any, at: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
+    """With an edge into each sensor and place from its nearest sensors."""
+    at = at.set_axis([f"place {number}" for number in range(len(at))])
+    nodes = pd.concat([data.sensors, at])
+    index = space.nearest(data.sensors, nodes, 6, False)[1]
+    ends = {"source": nodes.index[index.ravel()], "target": nodes.index.repeat(index.shape[1])}
+    return dataclasses.replace(data, edges=pd.DataFrame(ends).assign(weight=1.0)), at
+
+
+def at_scale(
+    method: str, sensors: int, steps: int, places: int, *, edges: bool = False
+) -> dict[str, Any]:
+    """A table with 90% intervals. The seconds are the processor's, the least of two if few."""
     data, at = planar(sensors, steps, places)
+    if edges:
+        data, at = linked(data, at)
     began = time.process_time()
     model = sg.Kriger(method=method, verbose=False, device="cpu").fit(data)
     fitted = time.process_time()
-    table = model.predict(data, at, level=90)
-    ended = time.process_time()
-    assert np.isfinite(table["upper"]).all()
-    used = " + ".join(model.weights_)
+    seconds: list[float] = []
+    while len(seconds) < 2 and sum(seconds) < 3:
+        start = time.process_time()
+        upper = model.predict(data, at, level=90)["upper"]
+        seconds.append(time.process_time() - start)
+    assert np.isfinite(upper).all()
+    used = " + ".join(model.weights_) + ", with edges" * edges
     return {
         "case": f"{method} ({used}), {sensors:,} sensors, {steps:,} steps, {places:,} places",
-        "seconds": ended - fitted,
+        "seconds": min(seconds),
         "fit_seconds": fitted - began,
         "process_peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
     }
@@ -65,12 +83,14 @@ def at_scale(method: str, sensors: int, steps: int, places: int) -> dict[str, An
 def measure(quick: bool) -> Iterator[dict[str, Any]]:
     if quick:
         yield against_pykrige(20, 10, 30)
-        yield at_scale("kriging", 20, 10, 30)
+        yield at_scale("kriging", 20, 10, 30, edges=True)
         return
     yield against_pykrige(100, 1000, 100)
     yield against_pykrige(36, 1000, 2000)
     yield at_scale("default", 200, 24, 41_667)
+    yield at_scale("universal-kriging", 200, 24, 41_667)
     yield at_scale("network", 200, 24, 41_667)
+    yield at_scale("network", 100, 10_000, 100, edges=True)
     yield at_scale("default", 20_000, 1000, 100)
     yield at_scale("default", 200, 24, 1_000_000)
 

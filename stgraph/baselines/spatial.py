@@ -15,6 +15,9 @@ _CHUNK = 1 << 20  # numbers in a temporary array
 _CACHED = 1 << 16
 _KERNEL_CUT = 0.1
 
+Form = Callable[[np.ndarray], np.ndarray]
+"""A function of each reading, such as its root. It keeps NaN."""
+
 
 def weighted_sums(values: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray]:
     """The weighted sum of the readings, and the weight behind it; `weights` is `[P, N]`."""
@@ -27,14 +30,14 @@ def _weighted_mean(values: np.ndarray, weights: Any) -> np.ndarray:
     return total / np.where(weight > 0, weight, np.nan)
 
 
-def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`[T, 1]`: the mean and the standard deviation of each step's readings."""
+def moments(values: np.ndarray, form: Form = np.asarray) -> tuple[np.ndarray, np.ndarray]:
+    """`[T, 1]`: the mean and the standard deviation of each step's readings, in that `form`."""
     mean, deviation = np.empty((2, len(values), 1))
     for rows in spans(len(values), _CACHED // values.shape[1]):
         missing = np.isnan(values[rows])
         count = values.shape[1] - np.count_nonzero(missing, axis=1, keepdims=True)
         count = np.where(count > 0, count, np.nan)
-        part = np.where(missing, 0.0, values[rows])
+        part = np.where(missing, 0.0, form(values[rows]))
         mean[rows] = part.sum(1, keepdims=True) / count
         part -= mean[rows]
         part[missing] = 0
@@ -97,12 +100,14 @@ def nearest_working(values: np.ndarray, layout: SiteLayout) -> tuple[np.ndarray,
 
 
 def mean_and_trimmed(
-    values: np.ndarray, index: np.ndarray, weight: np.ndarray, trim: float
+    values: np.ndarray, index: np.ndarray, weight: np.ndarray, trim: float, form: Form = np.asarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of the sensors `index` `[K, P]` under `weight` `[K, P]`, and the same without the
-    share `trim` of the weight at each end of their readings."""
+    """The mean of the sensors `index` `[K, P]` under `weight` `[K, P]`; and that of their `form`,
+    which must rise, without the share `trim` of the weight at each end of their readings."""
     mean, trimmed = np.empty((2, index.shape[1], len(values)))
-    series = np.ascontiguousarray(values.T)
+    used = np.bincount(index.ravel(), minlength=values.shape[1]) > 0
+    series, index = np.ascontiguousarray(values.compress(used, 1).T), (used.cumsum() - 1)[index]
+    formed = np.nan_to_num(form(series))
     for places in spans(index.shape[1], _CACHED // len(index) // max(len(values), 1)):
         x = series[index[:, places]]
         missing = np.isnan(x)
@@ -117,5 +122,6 @@ def mean_and_trimmed(
             below[i] += (share[:i] * lower).sum(0)
             below[:i] += share[i] * ~lower
         kept = (below + share).clip(trim, 1 - trim) - below.clip(trim, 1 - trim)
-        mean[places], trimmed[places] = (share * x).sum(0), (kept * x).sum(0) / (1 - 2 * trim)
+        mean[places] = (share * x).sum(0)
+        trimmed[places] = (kept * formed[index[:, places]]).sum(0) / (1 - 2 * trim)
     return mean.T.copy(), trimmed.T.copy()

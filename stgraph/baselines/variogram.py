@@ -1,28 +1,34 @@
 """An exponential variogram with a nugget, pooled over time and fitted by restricted likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import linalg
 from scipy.spatial.distance import cdist
 
 from stgraph.baselines.layout import Sites
+from stgraph.baselines.spatial import Form
 
 _FIT_GROUPS = 6  # of neighbours, to which a large network's variogram is fitted
 _GROUP_SENSORS = 80
 _MAX_LOG_STRETCH = 1.0
 _LEAST_STRETCH_PENALTY = 0.5
 _SENSORS_FOR_DIRECTION = 25  # with fewer, the penalty on stretching grows quickly
+# A covariate's deviation, in gaps between sensors. At 0 the search would find no slope to leave by.
+_LEAST_RISE, _FIRST_RISE, _MOST_RISE = 0.05, 0.5, 4.0
+_RISE_PENALTY = 0.1
 _STEP = 1e-6
 
 
 @dataclass(frozen=True)
 class Variogram:
-    """Covariance `sill * exp(-|(p - q) @ metric|) + Σ drift * u_p * u_q`, plus the nugget at p = q.
+    """Covariance `sill * exp(-distance) + Σ drift * u_p * u_q`, plus the nugget at p = q.
 
     Attributes:
         metric: Maps embedded points to units of the range; a multiple of a rotation when isotropic.
         drift: For each covariate u (less its `centre`), the variance of its slope over time.
+        rise: Maps covariates to units of the range, as further coordinates: a valley and a summit
+            are farther apart than the map says.
     """
 
     metric: np.ndarray
@@ -30,11 +36,16 @@ class Variogram:
     nugget: float
     centre: np.ndarray
     drift: np.ndarray
+    rise: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def scaled(self, sites: Sites) -> np.ndarray:
+        """Coordinates in units of the range."""
+        points = sites.embedded @ self.metric
+        return np.hstack([points, sites.covariates * self.rise]) if len(self.rise) else points
 
     def covariance(self, a: Sites, b: Sites) -> np.ndarray:
         """`[A, B]`, without the nugget."""
-        ends = (sites.embedded @ self.metric for sites in (a, b))
-        result = cdist(*ends)
+        result = cdist(self.scaled(a), self.scaled(b))
         np.exp(np.negative(result, out=result), out=result)
         result *= self.sill
         if self.drift.any():
@@ -54,17 +65,29 @@ class Variogram:
         return self.nugget - self.sill * np.expm1(-distance / self.range)
 
 
-def fit_variogram(values: np.ndarray, sensors: Sites, *, universal: bool) -> Variogram:
-    """Fit to `[T, N]` readings. `universal` adds anisotropy, and a drift in each covariate."""
+def fit_variogram(
+    values: np.ndarray, sensors: Sites, *, universal: bool, form: Form = np.asarray
+) -> Variogram:
+    """Fit to `[T, N]` readings in that `form`.
+
+    `universal` adds anisotropy, and each covariate's drift and rise.
+    """
     from scipy import optimize  # slow to import, and a saved model does not need it
 
-    samples = [found for group in _groups(sensors) if (found := _contrasts(values, sensors, group))]
+    groups = (_contrasts(form(values[:, group]), sensors[group]) for group in _groups(sensors))
+    samples = [found for found in groups if found]
     variance = float(np.mean([np.trace(c) / (len(c) - 1) for _, c in samples])) if samples else 1.0
     axes, extent = _frame(sensors)
     centre, spread = sensors.covariates.mean(0), sensors.covariates.var(0)
     per_variance = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-18)
 
-    # The parameters: logarithms of range, sill and nugget; two of stretch; those of the drifts.
+    count = len(centre) * universal
+    per_gap = np.sqrt(per_variance[:count]) * (np.median(sensors.gaps()) if count else 0) / extent
+
+    # The parameters: logarithms of range, sill and nugget; two of stretch; the drifts' logarithms;
+    # the rises.
+    drifts, rises = slice(5, 5 + count), slice(5 + count, None)
+
     def metric(p: np.ndarray) -> np.ndarray:
         stretch = np.eye(len(axes))
         if universal:
@@ -73,34 +96,39 @@ def fit_variogram(values: np.ndarray, sensors: Sites, *, universal: bool) -> Var
         return axes @ stretch / (extent * np.exp(p[0]))
 
     def build(p: np.ndarray, unit: float) -> Variogram:
-        drift = np.exp(p[5:] - 2) * per_variance if universal else np.zeros_like(centre)
+        drift = np.exp(p[drifts] - 2) * per_variance if universal else np.zeros_like(centre)
         sill, nugget = (unit * np.exp(p[1:3])).tolist()
-        return Variogram(metric(p), sill, nugget, centre, unit * drift)
+        return Variogram(
+            metric(p), sill, nugget, centre, unit * drift, p[rises] * per_gap / np.exp(p[0])
+        )
 
     bounds = [(-7.0, 5.0), (-7.0, 6.0), (-9.0, 3.0)]
     penalty = [1e-3] * 3
     if universal:
-        bounds += [(-_MAX_LOG_STRETCH, _MAX_LOG_STRETCH)] * 2 + [(-9.0, 5.0)] * len(centre)
+        bounds += [(-_MAX_LOG_STRETCH, _MAX_LOG_STRETCH)] * 2 + [(-9.0, 5.0)] * count
+        bounds += [(_LEAST_RISE, _MOST_RISE)] * count
         # A few sensors cannot tell a direction apart, so stretching has to earn its place.
         stretching = max((_SENSORS_FOR_DIRECTION / len(sensors)) ** 2, _LEAST_STRETCH_PENALTY)
-        penalty += [stretching] * 2 + [0.0] * len(centre)
+        penalty += [stretching] * 2 + [0.0] * count + [_RISE_PENALTY] * count
 
     def cost(p: np.ndarray) -> tuple[float, np.ndarray]:
         model, total, slope = build(p, 1.0), float(np.square(p) @ penalty), 2 * p * penalty
         by_metric = np.zeros_like(model.metric)
         for sites, observed in samples:
-            deviance, by_own_metric, by_logs = _deviance(model, sites, observed / variance)
+            deviance, by_own_metric, by_rise, by_logs = _deviance(model, sites, observed / variance)
             total += deviance
             by_metric += by_own_metric
             slope[1:3] += by_logs[:2]
-            if universal:
-                slope[5:] += by_logs[2:]
+            slope[drifts] += by_logs[2 : 2 + count]
+            slope[rises] += by_rise * per_gap / np.exp(p[0])
+            slope[0] -= by_rise @ model.rise
         for i in (0, 3, 4) if universal else (0,):
             moved = metric(p + _STEP * (np.arange(len(p)) == i))
             slope[i] += (by_metric * (moved - model.metric)).sum() / _STEP
         return total, slope
 
     best = -1.0 * (np.arange(len(bounds)) == 2)
+    best[rises] = _FIRST_RISE
     if samples:
         best = optimize.minimize(cost, best, jac=True, bounds=bounds, options={"ftol": 1e-7}).x
     return build(best, variance)
@@ -108,26 +136,31 @@ def fit_variogram(values: np.ndarray, sensors: Sites, *, universal: bool) -> Var
 
 def _deviance(
     model: Variogram, sites: Sites, observed: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """-2 log restricted likelihood, and its gradients: by the metric, and by the logarithms of
-    the sill, the nugget and the drifts."""
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    """-2 log restricted likelihood, and its gradients: by the metric, by the rises, and by the
+    logarithms of the sill, the nugget and the drifts."""
     points, covariates = sites.embedded - sites.embedded.mean(0), sites.covariates - model.centre
-    scaled = points @ model.metric
+    scaled, axes = model.scaled(sites), len(model.metric)
+    scaled -= scaled.mean(0)
     distance = cdist(scaled, scaled)
-    field = model.sill * np.exp(-distance)
-    expected = field + (covariates * model.drift) @ covariates.T + model.nugget * np.eye(len(sites))
+    correlated = model.sill * np.exp(-distance)
+    expected = (
+        correlated + (covariates * model.drift) @ covariates.T + model.nugget * np.eye(len(sites))
+    )
     # numpy alone: scipy's BLAS has threads of its own, and taking turns stalls both pools.
     precision = np.linalg.inv(expected)
     level = precision.sum(0)
     precision -= np.outer(level, level) / level.sum()
     determinant = 2 * np.log(np.linalg.cholesky(expected).diagonal()).sum() + np.log(level.sum())
     by_expected = precision - precision @ observed @ precision
-    by_field = by_expected * field
+    by_field = by_expected * correlated
     pairs = by_field / np.where(distance > 0, distance, np.inf)
-    by_metric = 2 * points.T @ (pairs @ scaled - pairs.sum(1, keepdims=True) * scaled)
+    by_scaled = 2 * (pairs @ scaled - pairs.sum(1, keepdims=True) * scaled)
+    by_metric = points.T @ by_scaled[:, :axes]
+    by_rise = (covariates[:, : len(model.rise)] * by_scaled[:, axes:]).sum(0)
     by_drift = model.drift * ((by_expected @ covariates) * covariates).sum(0)
     by_logs = np.r_[by_field.sum(), model.nugget * np.trace(by_expected), by_drift]
-    return float(determinant + (precision * observed).sum()), by_metric, by_logs
+    return float(determinant + (precision * observed).sum()), by_metric, by_rise, by_logs
 
 
 def _groups(sensors: Sites) -> list[np.ndarray]:
@@ -148,20 +181,19 @@ def _frame(sensors: Sites) -> tuple[np.ndarray, float]:
     return axes, extent if extent > 1e-12 * np.abs(middle).max() else 1.0
 
 
-def _contrasts(
-    values: np.ndarray, sensors: Sites, group: np.ndarray
-) -> tuple[Sites, np.ndarray] | None:
+def _contrasts(values: np.ndarray, sensors: Sites) -> tuple[Sites, np.ndarray] | None:
     """The sample covariance of differences between sensors, which no common level enters."""
-    counts = np.count_nonzero(~np.isnan(values[:, group]), axis=0)
-    group = group[counts > np.median(counts) / 2]
+    counts = np.count_nonzero(~np.isnan(values), axis=0)
+    group = np.flatnonzero(counts > np.median(counts) / 2)
     if len(group) < 3:
         return None
-    known = (~np.isnan(values[:, group])).astype(np.float64)
-    x = np.nan_to_num(values[:, group])
+    values = values.take(group, 1)
+    known = ~np.isnan(values)
+    x, known = np.where(known, values, 0.0), known.astype(np.float64)
     x = (x - x.sum(1, keepdims=True) / np.maximum(known.sum(1, keepdims=True), 1)) * known
     shared, squares = known.T @ known, np.square(x).T @ known
     semivariance = (squares + squares.T - 2 * x.T @ x) / (2 * np.maximum(shared, 1))
-    if semivariance.max() <= 1e-24 * np.nanmax(np.square(values[:, group])):
+    if semivariance.max() <= 1e-24 * np.nanmax(np.square(values)):
         return None
     semivariance[shared == 0] = semivariance[shared > 0].mean()
     basis = linalg.helmert(len(group)).T

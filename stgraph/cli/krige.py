@@ -113,7 +113,7 @@ def krige(
         usable = places.dropna(subset=[x for x in places if x.lower() in map(str.lower, rasters)])
         if usable.empty:
             raise InputError(f"no place of {at} has a value in {' and '.join(rasters.values())}")
-        job.model.check_places(job.data, usable, rows=rows)
+        job.model.check_places(job.data, usable, rows=rows, **job.asked)
         job.check_results(places.index, places)
         located = pd.concat([located, usable])
     cells = sg.Grid.around(located, grid, crs=crs, covariates=rasters, region=polygons)

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from stgraph.baselines import layout as layouts
 from stgraph.baselines import spatial
-from stgraph.baselines.kriging import heaviest, krige, leave_one_out
+from stgraph.baselines.kriging import heaviest, krige, krige_forms, leave_one_out
 from stgraph.baselines.layout import SiteLayout, Sites
 from stgraph.baselines.variogram import Variogram, fit_variogram
 from stgraph.data.metrics import mae
@@ -27,8 +27,10 @@ def field(sensors, steps, variogram=VARIOGRAM, gaps=0.2):
     return values + 50, SiteLayout(where, sites(rng.uniform(0, 10, (9, 2))))
 
 
-def test_kriging_with_gaps_equals_pykrige_step_by_step():
-    values, layout = field(20, 6)
+@pytest.mark.parametrize(("gaps", "lasting"), [(0.1, 1), (0.4, 1), (0.7, 1), (0.3, 6), (0.7, 6)])
+def test_kriging_with_gaps_equals_pykrige_step_by_step(gaps, lasting):
+    values, layout = field(30, 12, gaps=0)
+    values += 0 * field(30, 12 // lasting, gaps=gaps)[0].repeat(lasting, 0)
     for row, ours in zip(values, krige(values, layout, VARIOGRAM), strict=True):
         known = ~np.isnan(row)
         # PyKrige's range is three of ours.
@@ -39,8 +41,17 @@ def test_kriging_with_gaps_equals_pykrige_step_by_step():
         np.testing.assert_allclose(ours, rival.execute("points", *layout.places.points.T)[0])
 
 
-def test_leave_one_out_equals_hiding_each_sensor():
-    values, layout = field(12, 8)
+@pytest.mark.parametrize("gaps", [0.1, 0.4, 0.7])
+def test_forms_of_the_readings_are_kriged_as_each_is_alone(gaps):
+    values, layout = field(30, 12, gaps=gaps)
+    forms = [np.sqrt, np.square]
+    for found, form in zip(krige_forms(values, layout, VARIOGRAM, forms), forms, strict=True):
+        np.testing.assert_allclose(found, krige(form(values), layout, VARIOGRAM))
+
+
+@pytest.mark.parametrize("gaps", [0.2, 0.7])
+def test_leave_one_out_equals_hiding_each_sensor(gaps):
+    values, layout = field(12, 8, gaps=gaps)
     values[0, 1:], values[1] = np.nan, np.nan
     fast = leave_one_out(values, layout.sensors, VARIOGRAM)
     for hidden in np.eye(12, dtype=bool):
@@ -68,6 +79,15 @@ def test_the_fit_recovers_a_variogram_and_its_direction():
     assert (found.sill, found.nugget) == pytest.approx((2.0, 0.2), rel=0.15)
     east, north = np.linalg.norm(found.metric, axis=1)
     assert north / east == pytest.approx(3, rel=0.2)
+
+
+@pytest.mark.parametrize("rise", [0.0, 0.4])
+def test_the_fit_finds_how_far_apart_a_covariate_sets_sensors(rise):
+    rng, zero = np.random.default_rng(0), np.zeros(1)
+    where = sites(rng.uniform(0, 10, (60, 2)), rng.normal(size=(60, 1)))
+    truth = Variogram(np.eye(2) / 3, 2.0, 0.1, zero, zero, np.array([rise]))
+    values = rng.normal(size=(2000, 60)) @ np.linalg.cholesky(truth.among(where)).T
+    assert fit_variogram(values, where, universal=True).rise == pytest.approx(rise, abs=0.08)
 
 
 def test_two_sensors_at_one_point_are_not_merged():

@@ -72,3 +72,17 @@ def test_each_graph_of_a_batch_is_estimated_as_if_alone(adjacency):
     second = model(first, ~mask, joined, batch=batch)
     expected = F.l1_loss(first[mask], x[mask]) + F.l1_loss(second, torch.where(mask, x, first))
     torch.testing.assert_close(kits_loss(model, x, mask, joined, batch=batch), expected)
+
+
+def test_the_corrector_estimates_an_observed_node_as_if_it_were_hidden():
+    torch.manual_seed(0)
+    network = sg.models.KITSCorrector(3, 2, 1, messages=2, rff=False, members=2, distribution=True)
+    torch.nn.init.normal_(network.output.weight)
+    graph = sg.Graph.from_edges(torch.ones(5, 5).nonzero().T, num_nodes=5)
+    graphs = network.edge_sets(graph, torch.randn(1, graph.capacity, 1))
+    x, start, features, context = (torch.randn(1, 4, 5, size) for size in (1, 1, 3, 2))
+    mask = torch.ones_like(x, dtype=torch.bool)
+    at_once = network(x, mask, graphs, features, context, start=start)
+    mask[:, :, 2] = False
+    hidden = network(torch.where(mask, x, start), mask, graphs, features, context)
+    torch.testing.assert_close(at_once[:, :, 2], hidden[:, :, 2])

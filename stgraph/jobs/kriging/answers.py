@@ -8,13 +8,32 @@ import pandas as pd
 from stgraph.baselines.layout import spans
 from stgraph.core.model import Model
 from stgraph.core.outputs import Layers, Outputs, Sheet
+from stgraph.errors import InputError, option
 from stgraph.jobs.kriging.query import Query
 from stgraph.jobs.kriging.task import KrigingTask
 
+MAX_CELLS = 100_000_000  # steps times places in one call
+MAX_JOINT_CELLS = 50_000_000  # with both `per` and `by`, which take them in one block
 _BLOCK_CELLS = 1 << 18
-_MOST_BLOCK_CELLS = 1 << 22
+_MOST_BLOCK_CELLS = 1 << 21
+_MOST_BLOCK_READINGS = 1 << 25
 _FEWEST_PLACES = 1024  # or the work on the sensors' side, which each block repeats, would lead
 _DEVIATION_IN_SCALES = 1.25  # of a normal error, whose scale is its mean size
+
+
+def check_size(steps: int, places: int, asked: Outputs) -> None:
+    """Refuse a result that would take more than about 7 GB."""
+    cells, joint = steps * places, asked.per is not None and asked.by is not None
+    size = f"{steps:,} steps at {places:,} places are {cells:,} estimates"
+    if joint and cells > MAX_JOINT_CELLS:
+        raise InputError(
+            f"{size}, and {option('per')} with {option('by')} adds up {MAX_JOINT_CELLS:,} at most: "
+            "ask for fewer periods or groups at a time"
+        )
+    if not 0 < cells <= MAX_CELLS:
+        raise InputError(
+            f"{size}, and a table holds 1 to {MAX_CELLS:,}: ask in parts, or for a grid"
+        )
 
 
 def _block(
@@ -57,7 +76,8 @@ def answer(
     if not (joint or asked.by is not None):
         fewest = _FEWEST_PLACES if asked.per is None else _MOST_BLOCK_CELLS // steps
         width = min(max(_BLOCK_CELLS // steps, min(fewest, _FEWEST_PLACES), 1), count)
-    height = steps if asked.per is not None else max(_MOST_BLOCK_CELLS // width, 1)
+    height = max(min(_MOST_BLOCK_CELLS // width, _MOST_BLOCK_READINGS // len(query.steps.ids)), 1)
+    height = height if asked.per is None else steps
     if width == count and height >= steps:
         return _block(model, query, times, freq, places, asked)
 

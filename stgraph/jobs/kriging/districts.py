@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from stgraph.core.outputs import Layers, Outputs
-from stgraph.core.periods import periods
+from stgraph.core.outputs import Layers
 from stgraph.data.rows import rows_between
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import bad_option, option
 from stgraph.io.grid import Grid
-from stgraph.jobs.kriging.raster import VALUES_PER_BLOCK, check_cells
+from stgraph.jobs.kriging.answers import check_size
+from stgraph.jobs.kriging.raster import VALUES_PER_BLOCK, GridJob
 from stgraph.training.progress import Report, showing_progress
 
 if TYPE_CHECKING:
@@ -26,26 +26,21 @@ _FEWEST_POINTS, _MOST_POINTS = 400, 5_000
 _COVERED = 0.9  # with covariates on less of a district, its row is flagged "partial"
 
 
-class DistrictJob:
-    """The `rows` of `data` by district. Making it checks the request, and needs no fit."""
+class DistrictJob(GridJob):
+    """The districts of the grid's region."""
 
-    def __init__(
-        self, model: "Kriger", data: SensorData, grid: Grid, rows: slice, **outputs: Any
-    ) -> None:
-        self.model, self.data, self.grid, self.rows = model, data, grid, rows
-        self._outputs, self._asked = outputs, Outputs(**outputs)
-        if grid.region is None or self._asked.by is None:
+    def _check_outputs(self) -> None:
+        if self.grid.region is None or self._asked.by is None:
             raise bad_option("by", f"on a grid needs {option('region')}: the districts' polygons")
-        self.districts = grid.region.districts(self._asked.by)
-        self.times = periods(data.times[rows], data.freq, self._asked.per).names
-        check_cells(model, data, grid, rows)
+        self.districts = self.grid.region.districts(self._asked.by)
+        check_size(len(self._steps), _FEWEST_POINTS, self._asked)
 
     def table(self) -> pd.DataFrame:
         with showing_progress("districts", 0.0, visible=self.model.verbose) as report:
             return self._layers(report).table()
 
     def _layers(self, report: Report) -> Layers:
-        asked, steps = self._asked, len(self.data.times[self.rows])
+        asked, steps, times = self._asked, len(self._steps), self._periods.names
         most = min(max(VALUES_PER_BLOCK // steps, _FEWEST_POINTS), _MOST_POINTS)
 
         @lru_cache(1)
@@ -53,7 +48,7 @@ class DistrictJob:
             outputs = self._outputs | {"by": "all", "above": above}
             return self.model.layers_for(self.data, rows=self.rows, **outputs)
 
-        shape = (len(self.times), len(self.districts))
+        shape = (len(times), len(self.districts))
         numbers = {name: np.full(shape, np.nan) for name in asked.columns}
         flags: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(shape, bool))
         areas = np.zeros(shape[1])
@@ -76,7 +71,7 @@ class DistrictJob:
         if asked.stat == "sum":
             numbers["cells"] = np.broadcast_to(areas, shape)
         flags["nodata"][:] = areas == 0
-        return Layers(self.times, self.districts.index, numbers, flags)
+        return Layers(times, self.districts.index, numbers, flags)
 
 
 def krige_districts(

@@ -20,7 +20,7 @@ from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError, bad_option
 from stgraph.io import read_places
 from stgraph.jobs.kriging import readings
-from stgraph.jobs.kriging.answers import answer
+from stgraph.jobs.kriging.answers import answer, check_size
 from stgraph.jobs.kriging.clusters import clusters
 from stgraph.jobs.kriging.folds import make_folds
 from stgraph.jobs.kriging.methods import METHODS
@@ -32,7 +32,6 @@ from stgraph.jobs.kriging.trials import trials
 from stgraph.training.devices import device_guard
 from stgraph.training.run import Run
 
-MAX_CELLS = 100_000_000  # steps times places in one call
 _METHOD_OPTIONS = ("window", "unobserved", "increment", "stgc", "rff", "ncr", "early_stopping")
 
 
@@ -165,11 +164,14 @@ class Kriger(Estimator):
     def _trials(self, data: SensorData, plan: Plan, **protocol: Any) -> list[Trial]:
         return trials(self, data, plan, **protocol)
 
-    def check_places(self, data: SensorData, at: Any, *, rows: slice = slice(None)) -> pd.DataFrame:
+    def check_places(
+        self, data: SensorData, at: Any, *, rows: slice = slice(None), **outputs: Any
+    ) -> pd.DataFrame:
         """Read the places, and raise what `predict` would raise about them. Needs no fit."""
         self.check_options()
         self._check_data(data)
-        places = _read_places(at, len(data.times[rows]))
+        places = read_places(at)
+        check_size(len(data.times[rows]), len(places), Outputs(**outputs))
         self._layout(self._sensors(data, self.site_covariates(data)), places)
         return places
 
@@ -210,7 +212,8 @@ class Kriger(Estimator):
 
         @device_guard()
         def layers(at: Any) -> Layers:
-            places = _read_places(at, len(times))
+            places = read_places(at)
+            check_size(len(times), len(places), asked)
             asked.check(times, data.freq, places.index, places)
             return answer(model, ask(places), times, data.freq, places, asked, joint=joint)
 
@@ -241,14 +244,3 @@ class Kriger(Estimator):
         around them are still read.
         """
         return self.layers(data, at, rows=rows, **outputs).table()
-
-
-def _read_places(at: Any, steps: int) -> pd.DataFrame:
-    places = read_places(at)
-    cells = steps * len(places)
-    if not 0 < cells <= MAX_CELLS:
-        raise InputError(
-            f"{steps:,} steps at {len(places):,} places are {cells:,} "
-            f"estimates, and a table holds 1 to {MAX_CELLS:,}: ask in parts, or for a grid"
-        )
-    return places

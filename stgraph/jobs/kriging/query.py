@@ -9,7 +9,7 @@ import numpy as np
 
 from stgraph import space
 from stgraph.baselines import spatial
-from stgraph.baselines.layout import SiteLayout
+from stgraph.baselines.layout import GLOBAL_SENSORS, SiteLayout
 from stgraph.baselines.variogram import Variogram, fit_variogram
 from stgraph.jobs.kriging.drift import Drift, Input
 from stgraph.jobs.kriging.series import Series
@@ -22,22 +22,35 @@ _BELOW_ZERO = -0.25  # deviations: noise may take a concentration a little below
 
 def root(values: np.ndarray) -> np.ndarray:
     """Square roots, with the sign of `values`."""
-    return np.copysign(np.sqrt(np.abs(values)), values)
+    sizes = np.abs(values)
+    return np.copysign(np.sqrt(sizes, out=sizes), values, out=sizes)
+
+
+def square(roots: np.ndarray) -> np.ndarray:
+    """The inverse of `root`."""
+    return roots * np.abs(roots)
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The readings of some sensors. Methods share what is fitted here."""
+    """The readings of some sensors. Methods share what is fitted here.
+
+    Attributes:
+        whole: A large network that they are part of, whose variograms serve for them.
+    """
 
     ids: np.ndarray
     series: Series
     layout: SiteLayout
     inputs: Sequence[Input] = ()
+    whole: "Sample | None" = None
 
     def only(self, sensors: np.ndarray) -> "Sample":
         """The sensors at these positions."""
         layout = self.layout.among(sensors)
-        return Sample(self.ids[sensors], self.series.only(sensors), layout, self.inputs)
+        # A variogram's few numbers cannot give away one sensor among hundreds.
+        whole = self.whole or (self if len(self.ids) > GLOBAL_SENSORS else None)
+        return Sample(self.ids[sensors], self.series.only(sensors), layout, self.inputs, whole)
 
     @cached_property
     def patch_sensors(self) -> np.ndarray:
@@ -48,21 +61,25 @@ class Sample:
         middles = np.array([cell[0] for cell in np.array_split(np.hstack(sensors.cells), _PATCHES)])
         return np.unique(sensors.nearest(sensors[middles], _MOST_SENSORS // _PATCHES)[1])
 
-    @property
+    @cached_property
     def values(self) -> np.ndarray:
         """`[R, N]`, enough rows to fit on."""
         return self.series[self.series.sample_rows]
 
-    def _variogram(self, values: np.ndarray) -> Variogram:
-        return fit_variogram(values, self.layout.sensors, universal=True)
+    def _variogram(self, values: np.ndarray, form: spatial.Form = np.asarray) -> Variogram:
+        return fit_variogram(values, self.layout.sensors, universal=True, form=form)
 
     @cached_property
     def ordinary(self) -> Variogram:
+        if self.whole:
+            return self.whole.ordinary
         return fit_variogram(self.values, self.layout.sensors, universal=False)
 
     @cached_property
     def universal(self) -> tuple[Variogram, Drift | None]:
         """The variogram of what the inputs leave unexplained, and their drift."""
+        if self.whole:
+            return self.whole.universal
         values, sensors, rows = self.values, self.layout.sensors, self.series.sample_rows
         variogram = self._variogram(values)
         if not self.inputs:
@@ -74,12 +91,12 @@ class Sample:
 
     @cached_property
     def of_roots(self) -> Variogram:
-        return self._variogram(root(self.values))
+        return self.whole.of_roots if self.whole else self._variogram(self.values, root)
 
     @cached_property
     def skewed(self) -> bool:
         """Whether the readings start near zero and have a long upper tail, as rain does."""
-        values = self.values
+        values = self.values[:, :: -(-len(self.ids) // _MOST_SENSORS)]
         values = values[~np.isnan(values)]
         centred = values - values.mean()
         variance = np.square(centred).mean()
@@ -155,8 +172,8 @@ class Query:
         return Query(self.steps.only(steps), self.layout.only(places), self.ids[places], self.shown)
 
 
-def filled(estimate: np.ndarray, values: np.ndarray) -> np.ndarray:
+def filled(estimate: np.ndarray, values: np.ndarray, form: spatial.Form = np.asarray) -> np.ndarray:
     """`estimate`, in place, with the mean of the step's `values` where it reached no reading."""
     if (gaps := np.isnan(estimate)).any():
-        np.copyto(estimate, spatial.moments(values)[0], where=gaps)
+        np.copyto(estimate, spatial.moments(values, form)[0], where=gaps)
     return estimate

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,17 +64,33 @@ def why_no_raster(model: "Kriger", data: SensorData, grid: Grid) -> str | None:
     return None
 
 
-def check_cells(model: "Kriger", data: SensorData, grid: Grid, rows: slice) -> None:
-    """Raise what would keep `model` from estimating any cell of `grid`. Needs no fit."""
-    if reason := why_no_raster(model, data, grid):
-        raise InputError(reason)
-    for tile in _tiles(grid, 1):
-        if len(places := grid.usable(*tile)[0]):
-            model.check_places(data, places[:1], rows=rows)
-            return
-    lacks = [f"its centre in {grid.region.name}"] if grid.region else []
-    lacks += [f"a value in {source}" for source in grid.covariates.values()]
-    raise InputError(f"no cell of the raster has {' and '.join(lacks)}", "grid")
+class GridJob:
+    """The `rows` of `data` on `grid`. Making it checks the request, and needs no fit."""
+
+    def __init__(
+        self, model: "Kriger", data: SensorData, grid: Grid, rows: slice, **outputs: Any
+    ) -> None:
+        self.model, self.data, self.grid, self.rows = model, data, grid, rows
+        self._outputs, self._asked = outputs, Outputs(**outputs)
+        self._steps = data.times[rows]
+        self._periods = periods(self._steps, data.freq, self._asked.per)
+        self._check_outputs()
+        self._check_cells()
+
+    def _check_outputs(self) -> None:
+        raise NotImplementedError
+
+    def _check_cells(self) -> None:
+        grid = self.grid
+        if reason := why_no_raster(self.model, self.data, grid):
+            raise InputError(reason)
+        for tile in _tiles(grid, 1):
+            if len(places := grid.usable(*tile)[0]):
+                self.model.check_places(self.data, places[:1], rows=self.rows)
+                return
+        lacks = [f"its centre in {grid.region.name}"] if grid.region else []
+        lacks += [f"a value in {source}" for source in grid.covariates.values()]
+        raise InputError(f"no cell of the raster has {' and '.join(lacks)}", "grid")
 
 
 def shown_rows(data: SensorData, rows: slice, per: Any, time: Any = None) -> tuple[int, slice]:
@@ -118,31 +135,26 @@ def _tiles(grid: Grid, steps: int) -> Iterator[tuple[slice, slice]]:
             yield slice(top, bottom), slice(left, right)
 
 
-class RasterJob:
-    """The `rows` of `data` on `grid`. Making it checks the request, and needs no fit."""
+class RasterJob(GridJob):
+    """Every cell of the grid."""
 
-    def __init__(
-        self, model: "Kriger", data: SensorData, grid: Grid, rows: slice, **outputs: Any
-    ) -> None:
-        self.model, self.data, self.grid, self.rows = model, data, grid, rows
-        self._outputs, self._asked = outputs, Outputs(**outputs)
+    def _check_outputs(self) -> None:
         if self._asked.by is not None:
             raise bad_option("by", "gives a table, not a raster: see stgraph.krige_districts")
-        check_cells(model, data, grid, rows)
-        self.contents = self._contents()
 
-    def _contents(self) -> Contents:
-        times, layers = self.data.times[self.rows], labels(self.data, self._asked)
+    @cached_property
+    def contents(self) -> Contents:
+        layers = labels(self.data, self._asked)
         if self._asked.per is None:
-            return Contents(times, layers)
-        names, _, partial = periods(times, self.data.freq, self._asked.per)
+            return Contents(self._steps, layers)
+        names, _, partial = self._periods
         end = future_times(self.data.slice(0, self.rows.stop), 1)
         return Contents(names, layers, names[1:].append(end), partial)
 
     def check(self, path: PathLike) -> None:
         """Raise now what `write` would raise about the file and its size."""
         check_raster(path, self.grid, len(self.contents.times), len(self.contents.layers))
-        estimates = self.grid.width * self.grid.height * len(self.data.times[self.rows])
+        estimates = self.grid.width * self.grid.height * len(self._steps)
         if estimates > MOST_ESTIMATES:
             raise InputError(
                 f"{path} takes {estimates:,} estimates, one per cell and step, and the limit is "
@@ -152,7 +164,7 @@ class RasterJob:
     def blocks(self) -> Iterator[Block]:
         layers = self.model.layers_for(self.data, rows=self.rows, **self._outputs)
         steps, names = len(self.contents.times), list(self.contents.layers)
-        for down, across in _tiles(self.grid, len(self.data.times[self.rows])):
+        for down, across in _tiles(self.grid, len(self._steps)):
             shape = (steps, down.stop - down.start, across.stop - across.start)
             values = np.full((len(names), *shape), np.nan, np.float32)
             flags = {"unsupported": np.zeros(shape, bool)}

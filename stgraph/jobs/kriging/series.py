@@ -29,7 +29,9 @@ class Series:
         return self.table[np.ix_(rows, self.columns)]
 
     def only(self, sensors: Index) -> "Series":
-        return Series(self.table, self.columns[sensors])
+        part = Series(self.table, self.columns[sensors])
+        vars(part)["working"] = self.working  # of the table, which a fold need not read again
+        return part
 
     @cached_property
     def working(self) -> np.ndarray:

@@ -7,8 +7,13 @@ import pandas as pd
 import pytest
 
 import stgraph as sg
+from stgraph.baselines.variogram import Variogram
 from stgraph.errors import DataWarning
 from stgraph.jobs.kriging import answers
+from stgraph.jobs.kriging.methods.kriging import Kriging
+from stgraph.jobs.kriging.query import Query, Steps
+from stgraph.jobs.kriging.series import Series
+from stgraph.jobs.kriging.sites import Covariates, Sensors
 from tests.jobs.kriging.fields import covered, error, gaussian, kriger, network, scattered
 
 POINTS = scattered(140)
@@ -123,3 +128,24 @@ def test_blocks_change_nothing(plain, monkeypatch, outputs):
     for name, size in (("_BLOCK_CELLS", 1), ("_FEWEST_PLACES", 40), ("_MOST_BLOCK_CELLS", 800)):
         monkeypatch.setattr(answers, name, size)
     pd.testing.assert_frame_equal(model.predict(data, places, level=80, **outputs), expected)
+
+
+def test_the_median_is_zero_where_most_gauges_around_are_dry():
+    points = np.array([[1, 0], [-1, 0], [0, 1], [0, -1], [0, 0]], float)
+    values = np.array([[9.0, 0, 0, 0, 0], [9, 9, 9, 0, 0]])
+    data, places, _ = network(points, values, 4)
+    sensors = Sensors.of(data, np.array(data.ids, object), Covariates())
+    steps = Steps(sensors.ids, Series(values, np.arange(4)), np.arange(2))
+    method = Kriging(Variogram(np.eye(2), 1.0, 0.1, np.zeros(0), np.zeros(0)), roots=True)
+    found = method.predict(Query(steps, sensors.layout(places), places.index.to_numpy()))
+    np.testing.assert_allclose(found.mean[:, 0], [9 / 4, 27 / 4])
+    np.testing.assert_allclose(found.median[:, 0], [0, (9 / 4) ** 2])
+
+
+def test_too_much_to_add_up_at_once_is_refused_before_a_fit(monkeypatch):
+    points = scattered(20)
+    data, places, _ = network(points, gaussian(points, 30), 10)
+    monkeypatch.setattr(answers, "MAX_JOINT_CELLS", 299)
+    kriger().check_places(data, places, by="all")
+    with pytest.raises(sg.InputError, match="300 estimates, and per with by"):
+        kriger().check_places(data, places, by="all", per=7)

@@ -1,5 +1,7 @@
 """Validation is as hard as the places are."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -64,6 +66,13 @@ def test_a_folds_variogram_has_not_seen_its_sensors(monkeypatch):
     points = np.mgrid[:5, :4].reshape(2, -1).T * 10.0
     kriger(method="kriging").fit(network(points, gaussian(points, 30), 20)[0])
     assert sorted(sizes) == [16] * 10 + [20] * 2
+
+
+def test_the_folds_of_a_large_network_share_its_variograms():
+    points = scattered(300)
+    with mock.patch.object(query, "fit_variogram", wraps=query.fit_variogram) as fit:
+        kriger(method="kriging").fit(network(points, gaussian(points, 8), 300)[0])
+    assert fit.call_count == 2
 
 
 def test_few_sensors_give_about_ordinary_kriging():

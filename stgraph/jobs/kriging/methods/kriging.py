@@ -5,33 +5,42 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from stgraph.baselines.kriging import krige
+from stgraph.baselines.kriging import krige_forms
 from stgraph.baselines.layout import Sites
+from stgraph.baselines.spatial import Form
 from stgraph.baselines.variogram import Variogram
 from stgraph.core.method import Estimate, NotApplicable, Split, Trained
 from stgraph.core.model import DEFAULT
 from stgraph.core.records import record
 from stgraph.jobs.kriging.drift import Drift
 from stgraph.jobs.kriging.methods.base import FittedMethod, KrigingMethod
-from stgraph.jobs.kriging.query import Query, Sample, Steps, filled, root
+from stgraph.jobs.kriging.query import Query, Sample, Steps, filled, root, square
 from stgraph.training.run import Run
+
+_WET = (0.4, 0.6)  # kriged chances of a reading other than 0, over which the median leaves 0
+
+
+def _wet(values: np.ndarray) -> np.ndarray:
+    return np.abs(np.sign(values))
 
 
 class Kriged(NamedTuple):
     """A kriging on its own scale: of roots, or of readings less their drift.
 
     Attributes:
-        now: `[R, N]`, the readings on that scale.
-        centre: `[R, P]`, their estimates.
+        now: `[R, N]`, the readings less their drift.
+        drift: What the places' inputs add.
+        centre: `[R, P]`, the estimates on that scale.
         mean: `[R, P]`, with roots: the readings themselves under the same weights. The square of
             `centre` would fall short of the mean by the variance.
-        drift: What the places' inputs add.
+        wet: `[R, P]`, with roots: about the chance of a reading other than 0.
     """
 
     now: np.ndarray
-    centre: np.ndarray
-    mean: np.ndarray | None
     drift: Any
+    centre: np.ndarray
+    mean: np.ndarray | None = None
+    wet: np.ndarray | None = None
 
 
 @record("kriging.kriging")
@@ -42,28 +51,39 @@ class Kriging(FittedMethod):
     roots: bool = False
 
     def readings(self, steps: Steps, sensors: Sites) -> np.ndarray:
-        """`[R, N]` on the kriging's own scale."""
+        """`[R, N]`, less their drift."""
         if self.drift:
             return steps.now - self.drift.at(steps.inputs, steps.rows, steps.ids, sensors)
-        return root(steps.now) if self.roots else steps.now
+        return steps.now
+
+    def form(self, readings: np.ndarray) -> np.ndarray:
+        """`readings` on the kriging's own scale."""
+        return root(readings) if self.roots else readings
 
     def krige(self, query: Query) -> Kriged:
         steps, layout = query.steps, query.layout
         now = self.readings(steps, layout.sensors)
-        values = np.vstack([now, steps.now]) if self.roots else now
-        found = filled(krige(values, layout, self.variogram), values)
+        forms: list[Form] = [root, np.asarray, _wet] if self.roots else [np.asarray]
+        found = zip(krige_forms(now, layout, self.variogram, forms), forms, strict=True)
         drift = self.drift and self.drift.at(steps.inputs, steps.rows, query.ids, layout.places)
-        return Kriged(now, found[: len(now)], found[len(now) :] if self.roots else None, drift)
+        return Kriged(now, drift, *(filled(estimate, now, form) for estimate, form in found))
 
     def restore(self, estimate: np.ndarray, kriged: Kriged) -> np.ndarray:
         """`estimate` in the readings' units."""
         if self.roots:
-            return estimate * np.abs(estimate)
+            return square(estimate)
         return estimate + kriged.drift if self.drift else estimate
+
+    def median(self, estimate: np.ndarray, kriged: Kriged) -> np.ndarray:
+        """As `restore`, but 0 where that is the likelier reading."""
+        median, (dry, wet) = self.restore(estimate, kriged), _WET
+        if kriged.wet is None:
+            return median
+        return median * ((kriged.wet - dry) / (wet - dry)).clip(0, 1)
 
     def predict(self, query: Query) -> Estimate:
         kriged = self.krige(query)
-        centre = self.restore(kriged.centre, kriged)
+        centre = self.median(kriged.centre, kriged)
         return Estimate(centre) if kriged.mean is None else Estimate(kriged.mean, centre)
 
 

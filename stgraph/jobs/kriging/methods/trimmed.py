@@ -10,7 +10,7 @@ from stgraph.core.method import Estimate
 from stgraph.core.records import record
 from stgraph.jobs.kriging.methods.base import FittedMethod
 from stgraph.jobs.kriging.methods.kriging import ForSkewed
-from stgraph.jobs.kriging.query import Query, Sample, filled
+from stgraph.jobs.kriging.query import Query, Sample, filled, root, square
 from stgraph.training.run import Run
 
 
@@ -25,7 +25,8 @@ class TrimmedKriging(FittedMethod):
 
     def predict(self, query: Query) -> Estimate:
         now, weights = query.steps.now, heaviest(query.layout, self.variogram, self.sensors)
-        return Estimate(*(filled(x, now) for x in mean_and_trimmed(now, *weights, self.trim)))
+        mean, middle = mean_and_trimmed(now, *weights, self.trim, root)
+        return Estimate(filled(mean, now), square(filled(middle, now, root)))
 
 
 @dataclass(frozen=True)

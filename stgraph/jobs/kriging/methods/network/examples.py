@@ -1,4 +1,4 @@
-"""What the default network learns from: real readings, at sensors that are hidden at random."""
+"""What the default network learns from: real readings, each estimated from the other sensors."""
 
 from typing import NamedTuple
 
@@ -16,8 +16,7 @@ from stgraph.models.kits_corrector import KITSCorrector
 
 _TRAINING_CELLS = 1 << 19
 _FEWEST_ROWS = 64
-_HIDDEN = 0.2  # of the sensors, at each step
-_DROPPED = 0.15  # of the edges
+_DROPPED = 0.18  # of the edges
 _UNLINKED = 0.05  # of the nodes lose the user's edges, as a place may have none
 _JITTER = 0.1  # of the edge features
 _LINKED_NOISE = 2.0  # times both, with the user's edges, by which a network can tell sensors apart
@@ -26,9 +25,13 @@ _TAIL_WEIGHT = 0.3
 
 
 class LeftOut(NamedTuple):
-    """`[R, N]` at `rows`, on the kriging's scale: each reading, and what the others say of it."""
+    """`[R, N]` at `rows`, on the kriging's scale: each reading, and what the others say of it.
+
+    `readings` are as `Kriging.readings` gives them.
+    """
 
     rows: np.ndarray
+    readings: np.ndarray
     now: np.ndarray
     kriged: np.ndarray
     kriged_mean: np.ndarray | None
@@ -41,15 +44,16 @@ class LeftOut(NamedTuple):
         rows = np.sort(rng.permutation(sample.series.working)[:count])
         steps = Steps(sample.ids, sample.series, rows, inputs=sample.inputs)
         sensors = sample.layout.sensors
-        now = kriging.readings(steps, sensors)
+        readings = kriging.readings(steps, sensors)
+        now = kriging.form(readings)
         mean, dispersion = _without_each(now)
-        values = np.vstack([now, steps.now]) if kriging.roots else now
+        values = np.vstack([now, readings]) if kriging.roots else now
         kriged, *raw = np.split(
             leave_one_out(values, sensors, kriging.variogram), 1 + kriging.roots
         )
         now = np.where(np.isnan(kriged), np.nan, now)  # a lone reading teaches nothing
         kriged = np.where(np.isnan(kriged), mean, kriged)
-        return cls(rows, now, kriged, root(raw[0]) if raw else None, mean, dispersion)
+        return cls(rows, readings, now, kriged, root(raw[0]) if raw else None, mean, dispersion)
 
 
 def _without_each(now: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +98,6 @@ class Examples:
         self.linked = described(start)
         self.unlinked = described(left.kriged) if model.follows_edges else None
         self.edges = model.units.edges(sample.layout, np.arange(len(sample.ids)), model.device)
-        self.picks = tensor(model.candidates_among(len(sample.ids)))
         self.scored = tensor(scored[:, None, :, None])
         self.has_student = model.network.members > len(scored)
         self.has_links = sample.layout.edges is not None
@@ -122,14 +125,12 @@ class Examples:
         kept = torch.rand(len(rows), graph.capacity, device=rows.device) >= noise * _DROPPED
         described = described + noise * _JITTER * torch.randn_like(described)
         graphs = network.edge_sets(graph.with_weight(graph.weight * kept), described)
-        hidden = known & (torch.rand_like(truth) < _HIDDEN)
-        mask = known & ~hidden
-        x = torch.where(mask, truth, start[..., :1])
-        found = network(x, mask, graphs, self.features[rows], start[..., 2:], self.picks)
+        features = self.features[rows]
+        found = network(truth, known, graphs, features, start[..., 2:], start=start[..., :1])
 
         teachers = found[: len(self.scored)]
         median, shift, below, above = teachers.split(1, -1)
-        weight = (hidden & self.scored).float()
+        weight = (known & self.scored).float()
         weight = weight / weight.sum((1, 2, 3), keepdim=True).clamp(min=1)
         error = truth - median
         tails = _pinball(error.detach() + below, TAIL) + _pinball(error.detach() - above, 1 - TAIL)
@@ -138,7 +139,7 @@ class Examples:
         total = (each * weight).sum()
         if self.has_student:
             apart = (found[-1:] - teachers.detach().mean(0)).abs()
-            total = total + (apart * hidden).sum() / hidden.sum().clamp(min=1)
+            total = total + (apart * known).sum() / known.sum().clamp(min=1)
         return total
 
 

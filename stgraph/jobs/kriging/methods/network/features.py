@@ -9,9 +9,9 @@ from torch import Tensor
 
 from stgraph import space
 from stgraph.baselines.layout import SiteLayout
+from stgraph.baselines.spatial import Form
 from stgraph.core.records import record
 from stgraph.graph import Graph
-from stgraph.jobs.kriging.query import root
 from stgraph.jobs.kriging.series import Series
 
 CONTEXT = 12  # steps read on each side of an estimate
@@ -21,12 +21,12 @@ LINK_FEATURES = 6
 _SHORT = 0.03  # added to lengths along edges, so that ratios of very short ones stay tame
 
 
-def course(series: Series, rows: np.ndarray, *, roots: bool) -> np.ndarray:
+def course(series: Series, rows: np.ndarray, form: Form) -> np.ndarray:
     """`[4, R, N]`: the step before, the step after, and two centred means, less the reading."""
     wanted = np.unique(rows[:, None] + np.arange(-CONTEXT, CONTEXT + 1))
     inside = (wanted >= 0) & (wanted < len(series))
     values = np.full((len(wanted), len(series.columns)), np.nan)
-    values[inside] = root(series[wanted[inside]]) if roots else series[wanted[inside]]
+    values[inside] = form(series[wanted[inside]])
     # Sums of small numbers keep their digits.
     values -= np.fmax.reduce(values, axis=0)
     known, at = ~np.isnan(values), np.searchsorted(wanted, rows)

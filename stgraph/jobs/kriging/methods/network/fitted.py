@@ -28,9 +28,11 @@ from stgraph.training.run import full_precision
 CONTEXT_FEATURES = 4
 READING_FEATURES = 5
 _KRIGING_WEIGHT = 0.05  # beside edge weights of up to 1: it decides only where those are absent
-_CELLS = 1 << 13  # nodes times steps in one pass on a CPU: its activations then stay in the cache
+_CELLS = 1 << 14  # nodes times steps in one pass on a CPU: its activations then stay in the cache
 _BYTES_PER_CELL = 2048
-_PASSES = 64  # whose inputs are made at once
+_PASSES = 16  # whose inputs are made at once
+_COURSE_CELLS = 1 << 16  # each may read 25 rows
+_NONE = np.zeros(0, np.intp)
 
 build_corrector = architecture("kriging.corrector", KITSCorrector)
 
@@ -42,6 +44,7 @@ class Inputs(NamedTuple):
     mask: Tensor
     features: Tensor
     context: Tensor
+    start: Tensor
 
 
 class Posed(NamedTuple):
@@ -64,7 +67,7 @@ class Correction(FittedMethod):
         centre, deviation, low, high: Of the readings. Levels are clipped to the range seen.
         error: The usual error of the start estimate.
         traits: For each of `ids`, how the sensor usually reads; 0 for a new one.
-        candidates: The most sensors that RFF compares a node with.
+        candidates: The most sensors that RFF compares a node with, in the models that have it.
     """
 
     kriging: Kriging
@@ -78,7 +81,7 @@ class Correction(FittedMethod):
     error: float
     ids: Sequence[str]
     traits: np.ndarray
-    candidates: int
+    candidates: int = 0
 
     @property
     def device(self) -> torch.device:
@@ -91,11 +94,13 @@ class Correction(FittedMethod):
     def start(
         self, now: np.ndarray, kriged: np.ndarray, links: sparse.csr_array | None
     ) -> np.ndarray:
-        """The estimate to correct, at nodes that have these `links` and where kriging gives
-        `kriged`."""
+        """The estimate to correct, at nodes that have these `links` and where kriging of the
+        readings `now` gives `kriged`."""
         if not self.follows_edges or links is None:
             return kriged
-        total, weight = spatial.weighted_sums(now, links / self.units.weight)
+        heard = np.unique(links.indices)
+        readings = self.kriging.form(now.take(heard, 1))
+        total, weight = spatial.weighted_sums(readings, links[:, heard] / self.units.weight)
         return (total + _KRIGING_WEIGHT * kriged) / (weight + _KRIGING_WEIGHT)
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
@@ -109,8 +114,9 @@ class Correction(FittedMethod):
     ) -> np.ndarray:
         """`[R, N, F]`, for the sensors, whose readings at `rows` are `now`."""
         result = np.empty((*now.shape, READING_FEATURES + self.traits.shape[1]), np.float32)
-        changes = course(series, rows, roots=self.kriging.roots)
-        result[..., :4] = np.moveaxis(changes / np.float32(self.error), 0, -1)
+        for span in spans(len(rows), _COURSE_CELLS // max(len(ids), 1)):
+            changes = course(series, rows[span], self.kriging.form)
+            result[span, :, :4] = np.moveaxis(changes / np.float32(self.error), 0, -1)
         result[..., 4] = _known(self._level(now))
         found = self._index.get_indexer(pd.Index(ids))
         result[..., READING_FEATURES:] = self.traits[found] * (found >= 0)[:, None]
@@ -126,18 +132,14 @@ class Correction(FittedMethod):
             result[..., channel] = difference / self.error
         return result
 
-    def candidates_among(self, sensors: int) -> np.ndarray:
-        """`[N]`: an evenly spread subset of many sensors, for RFF to pick from."""
-        return np.arange(sensors) % -(-sensors // self.candidates) == 0
-
     def pose(self, query: Query) -> Posed:
         layout, kriged = query.layout, self.kriging.krige(query)
         links = None if layout.edges is None else layout.links()[len(layout.sensors) :]
-        candidates = self.candidates_among(len(layout.sensors))
-        edges = self.units.edges(layout, np.flatnonzero(candidates), self.device)
-        picks = None
-        if not candidates.all():
-            padded = np.pad(candidates[edges.sensors], (0, len(layout.places)))
+        count, picks = len(layout.sensors), None
+        listeners = np.arange(0, count, -(-count // self.candidates)) if self.candidates else _NONE
+        edges = self.units.edges(layout, listeners, self.device)
+        if self.candidates:
+            padded = np.pad(np.isin(edges.sensors, listeners), (0, len(layout.places)))
             picks = torch.from_numpy(padded).to(self.device)
         return Posed(query, kriged, self.start(kriged.now, kriged.centre, links), edges, picks)
 
@@ -148,29 +150,35 @@ class Correction(FittedMethod):
     def inputs(self, posed: Posed) -> Iterator[Inputs]:
         """For some steps at a time: the sensors that are heard, followed by the places."""
         steps, kriged, heard = posed.query.steps, posed.kriged, posed.edges.sensors
-        moments = steps.moments if kriged.now is steps.now else spatial.moments(kriged.now)
+        form, plain = self.kriging.form, not (self.kriging.roots or self.kriging.drift)
+        moments = steps.moments if plain else spatial.moments(kriged.now, form)
         series, places = steps.series.only(heard), posed.start.shape[1]
+        listeners = len(heard) if self.candidates else 0
         passes = _PASSES if self.device.type == "cpu" else 1
         for rows in spans(len(steps.rows), passes * self._rows_per_pass(posed.edges)):
-            now, start = kriged.now[rows].take(heard, 1), posed.start[rows]
+            now, start = form(kriged.now[rows].take(heard, 1)), posed.start[rows]
             context = self.context(start, kriged.centre[rows], *(each[rows] for each in moments))
+            x = self.scaled(np.hstack([now, start]))[..., None]
             arrays = (
-                self.scaled(np.hstack([now, start]))[..., None],
+                x,
                 np.pad(~np.isnan(now), ((0, 0), (0, places)))[..., None],
                 self.features(steps.ids[heard], series, steps.rows[rows], now),
-                np.pad(context, ((0, 0), (len(heard), 0), (0, 0))),
+                np.pad(context, ((0, 0), (listeners, 0), (0, 0))),
+                x[:, len(heard) - listeners :],
             )
             yield Inputs(*(torch.from_numpy(array[None]).to(self.device) for array in arrays))
 
     def outputs(self, posed: Posed, inputs: Iterator[Inputs], members: slice = ALL) -> Tensor:
         """`[R, P, channels]`: the mean over `members`."""
         graphs: list[Graph] = self.network.edge_sets(*posed.edges.described(), members)
-        parts = []
+        parts, places = [], posed.start.shape[1]
         for some in inputs:
             for rows in spans(some.x.shape[1], self._rows_per_pass(posed.edges)):
-                x, mask, features, context = (each[:, rows] for each in some)
-                found = self.network(x, mask, graphs, features, context, posed.picks, members)
-                parts.append(found[:, :, len(posed.edges.sensors) :].mean(0))
+                x, mask, features, context, start = (each[:, rows] for each in some)
+                found = self.network(
+                    x, mask, graphs, features, context, posed.picks, members, start
+                )
+                parts.append(found[:, :, -places:].mean(0))
         return torch.cat(parts)
 
     def estimate(self, posed: Posed, outputs: Tensor) -> Estimate:
@@ -181,8 +189,9 @@ class Correction(FittedMethod):
             return Estimate(self.kriging.restore(median, kriged))
         shift, below, above = rest
         mean = shift + (posed.start if kriged.mean is None else root(kriged.mean))
-        each = mean, median, median - below, median + above
-        return Estimate(*(self.kriging.restore(x, kriged) for x in each))
+        each = mean, median - below, median + above
+        mean, low, high = (self.kriging.restore(x, kriged) for x in each)
+        return Estimate(mean, self.kriging.median(median, kriged), low, high)
 
     @full_precision()
     def predict(self, query: Query) -> Estimate:

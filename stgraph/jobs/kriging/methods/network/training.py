@@ -1,12 +1,14 @@
 """Fitting the default network: one member for each fold of sensors."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
 from stgraph.baselines import spatial
+from stgraph.baselines.layout import spans
 from stgraph.core.method import Estimate, NotApplicable, Split, Trained
 from stgraph.core.model import DEFAULT
 from stgraph.data.metrics import mae
@@ -30,20 +32,22 @@ from stgraph.training.schedule import Schedule
 
 MIN_SENSORS = 8
 SCHEDULE = Schedule(
-    steps=300,
+    steps=500,
     learning_rate=5e-3,
     warmup=0.03,
     weight_decay=0.1,
     clip=5.0,
     average=0.97,
-    rounds=8,
-    patience=3,
+    rounds=4,  # more chances would let the folds' noise pick weights that have not settled
+    patience=2,
 )
-_BATCH_CELLS = 6144
+_MESSAGES = 2  # more would tell the sensors apart
+_BATCH_CELLS = 832
 _BATCH_ROWS = (2, 128)
-_CANDIDATES = 16
 _QUANTILES = (0.05, 0.25, 0.5, 0.9)
 _QUANTILE_SCALES = (0.3, 0.3, 1.0, 1.0)  # the lower ones differ most from sensor to sensor
+_SORTED_CELLS = 1 << 17
+_SETUP_SHARE = 1.0  # of the time that the other methods took: about what passes before step 1
 _TIME_SHARE = 0.7
 
 
@@ -52,15 +56,17 @@ def _traits(sample: Sample, kriging: Kriging) -> np.ndarray:
     lie from theirs."""
     steps = Steps(sample.ids, sample.series, sample.series.sample_rows, inputs=sample.inputs)
     now = kriging.readings(steps, sample.layout.sensors)
-    counts = np.count_nonzero(~np.isnan(now), axis=0)
 
-    def quantiles(values: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
-        ranks = np.outer(shares, counts).astype(np.intp)  # NaN is sorted last
-        return np.take_along_axis(np.sort(values, axis=0), ranks, 0).T
+    def quantiles(shares: tuple[float, ...], less: Any = 0.0) -> Iterator[np.ndarray]:
+        for sensors in spans(now.shape[1], _SORTED_CELLS // len(now)):
+            values = kriging.form(now[:, sensors]) - less
+            ranks = np.outer(shares, (~np.isnan(values)).sum(0)).astype(np.intp)  # NaN sorts last
+            yield np.take_along_axis(np.sort(values, axis=0), ranks, 0).T
 
-    own = quantiles(now, _QUANTILES)
+    own = np.vstack(list(quantiles(_QUANTILES)))
     own = (own - np.nanmedian(own, axis=0)) * _QUANTILE_SCALES
-    return np.nan_to_num(np.hstack([quantiles(now - spatial.moments(now)[0], (0.5,)), own]))
+    offsets = np.vstack(list(quantiles((0.5,), spatial.moments(now, kriging.form)[0])))
+    return np.nan_to_num(np.hstack([offsets, own]))
 
 
 def _build(traits: int, edges: int, members: int) -> KITSCorrector:
@@ -68,6 +74,8 @@ def _build(traits: int, edges: int, members: int) -> KITSCorrector:
         READING_FEATURES + traits,
         CONTEXT_FEATURES,
         edges,
+        messages=_MESSAGES,
+        rff=False,
         members=members,
         distribution=True,
     )
@@ -102,7 +110,7 @@ class Network(KrigingMethod):
         whole, folds = split.data, split.folds
         if len(whole.ids) < MIN_SENSORS or not folds:
             raise NotApplicable(f"the network needs {MIN_SENSORS} sensors that read at one time")
-        if self.method == DEFAULT and run.out_of_time():
+        if self.method == DEFAULT and run.out_of_time(_SETUP_SHARE):
             raise NotApplicable("there is no time for the network")
         roots = ForSkewed.suits(whole)
 
@@ -133,9 +141,9 @@ class Network(KrigingMethod):
             error=1.0,
             ids=whole.ids.tolist(),
             traits=traits,
-            candidates=_CANDIDATES,
         )
-        start = model.start(left.now, left.kriged, sample.layout.links() if has_edges else None)
+        links = sample.layout.links() if has_edges else None
+        start = model.start(left.readings, left.kriged, links)
         error = 2 * mae(left.now, start) or model.deviation
         model = replace(model, error=error, traits=traits / error)
         scored = np.array([~np.isin(np.arange(len(sample.ids)), fold.sensor) for fold in folds])
