@@ -1,6 +1,6 @@
 """An exponential variogram with a nugget, pooled over time and fitted by restricted likelihood."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
@@ -14,21 +14,16 @@ _GROUP_SENSORS = 80
 _MAX_LOG_STRETCH = 1.0
 _LEAST_STRETCH_PENALTY = 0.5
 _SENSORS_FOR_DIRECTION = 25  # with fewer, the penalty on stretching grows quickly
-# A covariate's deviation, in gaps between sensors. At 0 the search would find no slope to leave by.
-_LEAST_RISE, _FIRST_RISE, _MOST_RISE = 0.05, 0.5, 4.0
-_RISE_PENALTY = 0.1
 _STEP = 1e-6
 
 
 @dataclass(frozen=True)
 class Variogram:
-    """Covariance `sill * exp(-distance) + Σ drift * u_p * u_q`, plus the nugget at p = q.
+    """Covariance `sill * exp(-|(p - q) @ metric|) + Σ drift * u_p * u_q`, plus the nugget at p = q.
 
     Attributes:
         metric: Maps embedded points to units of the range; a multiple of a rotation when isotropic.
         drift: For each covariate u (less its `centre`), the variance of its slope over time.
-        rise: Maps covariates to units of the range, as further coordinates: a valley and a summit
-            are farther apart than the map says.
     """
 
     metric: np.ndarray
@@ -36,16 +31,11 @@ class Variogram:
     nugget: float
     centre: np.ndarray
     drift: np.ndarray
-    rise: np.ndarray = field(default_factory=lambda: np.zeros(0))
-
-    def scaled(self, sites: Sites) -> np.ndarray:
-        """Coordinates in units of the range."""
-        points = sites.embedded @ self.metric
-        return np.hstack([points, sites.covariates * self.rise]) if len(self.rise) else points
 
     def covariance(self, a: Sites, b: Sites) -> np.ndarray:
         """`[A, B]`, without the nugget."""
-        result = cdist(self.scaled(a), self.scaled(b))
+        ends = (sites.embedded @ self.metric for sites in (a, b))
+        result = cdist(*ends)
         np.exp(np.negative(result, out=result), out=result)
         result *= self.sill
         if self.drift.any():
@@ -70,7 +60,7 @@ def fit_variogram(
 ) -> Variogram:
     """Fit to `[T, N]` readings in that `form`.
 
-    `universal` adds anisotropy, and each covariate's drift and rise.
+    `universal` adds anisotropy, and a drift in each covariate.
     """
     from scipy import optimize  # slow to import, and a saved model does not need it
 
@@ -81,13 +71,7 @@ def fit_variogram(
     centre, spread = sensors.covariates.mean(0), sensors.covariates.var(0)
     per_variance = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-18)
 
-    count = len(centre) * universal
-    per_gap = np.sqrt(per_variance[:count]) * (np.median(sensors.gaps()) if count else 0) / extent
-
-    # The parameters: logarithms of range, sill and nugget; two of stretch; the drifts' logarithms;
-    # the rises.
-    drifts, rises = slice(5, 5 + count), slice(5 + count, None)
-
+    # The parameters: logarithms of range, sill and nugget; two of stretch; those of the drifts.
     def metric(p: np.ndarray) -> np.ndarray:
         stretch = np.eye(len(axes))
         if universal:
@@ -96,39 +80,34 @@ def fit_variogram(
         return axes @ stretch / (extent * np.exp(p[0]))
 
     def build(p: np.ndarray, unit: float) -> Variogram:
-        drift = np.exp(p[drifts] - 2) * per_variance if universal else np.zeros_like(centre)
+        drift = np.exp(p[5:] - 2) * per_variance if universal else np.zeros_like(centre)
         sill, nugget = (unit * np.exp(p[1:3])).tolist()
-        return Variogram(
-            metric(p), sill, nugget, centre, unit * drift, p[rises] * per_gap / np.exp(p[0])
-        )
+        return Variogram(metric(p), sill, nugget, centre, unit * drift)
 
     bounds = [(-7.0, 5.0), (-7.0, 6.0), (-9.0, 3.0)]
     penalty = [1e-3] * 3
     if universal:
-        bounds += [(-_MAX_LOG_STRETCH, _MAX_LOG_STRETCH)] * 2 + [(-9.0, 5.0)] * count
-        bounds += [(_LEAST_RISE, _MOST_RISE)] * count
+        bounds += [(-_MAX_LOG_STRETCH, _MAX_LOG_STRETCH)] * 2 + [(-9.0, 5.0)] * len(centre)
         # A few sensors cannot tell a direction apart, so stretching has to earn its place.
         stretching = max((_SENSORS_FOR_DIRECTION / len(sensors)) ** 2, _LEAST_STRETCH_PENALTY)
-        penalty += [stretching] * 2 + [0.0] * count + [_RISE_PENALTY] * count
+        penalty += [stretching] * 2 + [0.0] * len(centre)
 
     def cost(p: np.ndarray) -> tuple[float, np.ndarray]:
         model, total, slope = build(p, 1.0), float(np.square(p) @ penalty), 2 * p * penalty
         by_metric = np.zeros_like(model.metric)
         for sites, observed in samples:
-            deviance, by_own_metric, by_rise, by_logs = _deviance(model, sites, observed / variance)
+            deviance, by_own_metric, by_logs = _deviance(model, sites, observed / variance)
             total += deviance
             by_metric += by_own_metric
             slope[1:3] += by_logs[:2]
-            slope[drifts] += by_logs[2 : 2 + count]
-            slope[rises] += by_rise * per_gap / np.exp(p[0])
-            slope[0] -= by_rise @ model.rise
+            if universal:
+                slope[5:] += by_logs[2:]
         for i in (0, 3, 4) if universal else (0,):
             moved = metric(p + _STEP * (np.arange(len(p)) == i))
             slope[i] += (by_metric * (moved - model.metric)).sum() / _STEP
         return total, slope
 
     best = -1.0 * (np.arange(len(bounds)) == 2)
-    best[rises] = _FIRST_RISE
     if samples:
         best = optimize.minimize(cost, best, jac=True, bounds=bounds, options={"ftol": 1e-7}).x
     return build(best, variance)
@@ -136,31 +115,26 @@ def fit_variogram(
 
 def _deviance(
     model: Variogram, sites: Sites, observed: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-    """-2 log restricted likelihood, and its gradients: by the metric, by the rises, and by the
-    logarithms of the sill, the nugget and the drifts."""
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """-2 log restricted likelihood, and its gradients: by the metric, and by the logarithms of
+    the sill, the nugget and the drifts."""
     points, covariates = sites.embedded - sites.embedded.mean(0), sites.covariates - model.centre
-    scaled, axes = model.scaled(sites), len(model.metric)
-    scaled -= scaled.mean(0)
+    scaled = points @ model.metric
     distance = cdist(scaled, scaled)
-    correlated = model.sill * np.exp(-distance)
-    expected = (
-        correlated + (covariates * model.drift) @ covariates.T + model.nugget * np.eye(len(sites))
-    )
+    field = model.sill * np.exp(-distance)
+    expected = field + (covariates * model.drift) @ covariates.T + model.nugget * np.eye(len(sites))
     # numpy alone: scipy's BLAS has threads of its own, and taking turns stalls both pools.
     precision = np.linalg.inv(expected)
     level = precision.sum(0)
     precision -= np.outer(level, level) / level.sum()
     determinant = 2 * np.log(np.linalg.cholesky(expected).diagonal()).sum() + np.log(level.sum())
     by_expected = precision - precision @ observed @ precision
-    by_field = by_expected * correlated
+    by_field = by_expected * field
     pairs = by_field / np.where(distance > 0, distance, np.inf)
-    by_scaled = 2 * (pairs @ scaled - pairs.sum(1, keepdims=True) * scaled)
-    by_metric = points.T @ by_scaled[:, :axes]
-    by_rise = (covariates[:, : len(model.rise)] * by_scaled[:, axes:]).sum(0)
+    by_metric = 2 * points.T @ (pairs @ scaled - pairs.sum(1, keepdims=True) * scaled)
     by_drift = model.drift * ((by_expected @ covariates) * covariates).sum(0)
     by_logs = np.r_[by_field.sum(), model.nugget * np.trace(by_expected), by_drift]
-    return float(determinant + (precision * observed).sum()), by_metric, by_rise, by_logs
+    return float(determinant + (precision * observed).sum()), by_metric, by_logs
 
 
 def _groups(sensors: Sites) -> list[np.ndarray]:

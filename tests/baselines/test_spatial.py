@@ -81,15 +81,6 @@ def test_the_fit_recovers_a_variogram_and_its_direction():
     assert north / east == pytest.approx(3, rel=0.2)
 
 
-@pytest.mark.parametrize("rise", [0.0, 0.4])
-def test_the_fit_finds_how_far_apart_a_covariate_sets_sensors(rise):
-    rng, zero = np.random.default_rng(0), np.zeros(1)
-    where = sites(rng.uniform(0, 10, (60, 2)), rng.normal(size=(60, 1)))
-    truth = Variogram(np.eye(2) / 3, 2.0, 0.1, zero, zero, np.array([rise]))
-    values = rng.normal(size=(2000, 60)) @ np.linalg.cholesky(truth.among(where)).T
-    assert fit_variogram(values, where, universal=True).rise == pytest.approx(rise, abs=0.08)
-
-
 def test_two_sensors_at_one_point_are_not_merged():
     layout = SiteLayout(sites([[0, 0], [0, 0], [5, 5]]), sites([0, 0]))
     values = np.array([[10.0, 20, 30], [np.nan, 20, 30], [np.nan, np.nan, 30]])

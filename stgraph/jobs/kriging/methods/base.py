@@ -19,6 +19,8 @@ class KrigingMethod(Method[Sample, Query]):
         most_folds: How many folds of sensors a fit of this method holds out.
     """
 
+    # A few dozen sensors cannot settle a small share, and each method costs a pass over the places.
+    least_weight: ClassVar[float] = 0.2
     uses_covariates: ClassVar[bool] = False
     uses_edges: ClassVar[bool] = False
     joint: ClassVar[bool] = False

@@ -114,6 +114,7 @@ class ForSkewed(KrigingMethod):
     method: str = DEFAULT
 
     baseline: ClassVar[bool] = False
+    least_weight: ClassVar[float] = 0.04  # how far they disagree also shapes the intervals
     uses_covariates: ClassVar[bool] = True
 
     @staticmethod

@@ -38,8 +38,7 @@ SCHEDULE = Schedule(
     weight_decay=0.1,
     clip=5.0,
     average=0.97,
-    rounds=4,  # more chances would let the folds' noise pick weights that have not settled
-    patience=2,
+    rounds=2,  # more chances would let the folds' noise pick weights that have not settled
 )
 _MESSAGES = 2  # more would tell the sensors apart
 _BATCH_CELLS = 832
@@ -97,7 +96,6 @@ class Network(KrigingMethod):
 
     summary: ClassVar[str] = "A network that corrects kriging, or the mean along the edges"
     baseline: ClassVar[bool] = False
-    least_weight: ClassVar[float] = 0.15  # it takes longer than all the others together
     uses_covariates: ClassVar[bool] = True
     uses_edges: ClassVar[bool] = True
 
