@@ -19,6 +19,7 @@ from bench.accuracy.common import honesty, read, store, timed
 from stgraph.data.metrics import score
 
 NAME, WEEKS, SHOWN = "grocery-launches", 6, (0, 2)
+DAMPING = 2  # units a week, added to both sides of the ratio: first weeks sell only a few
 
 
 def earlier_median(sales: np.ndarray, first: np.ndarray, new: np.ndarray, shown: int) -> float:
@@ -28,9 +29,8 @@ def earlier_median(sales: np.ndarray, first: np.ndarray, new: np.ndarray, shown:
     estimates = []
     for series in new:
         curve = np.median(curves[(first > 0) & (rows[:, -1] < first[series])], 0)
-        estimates.append(
-            curve * (curves[series, :shown].sum() / curve[:shown].sum() if shown else 1)
-        )
+        own, usual = ((x[:shown] + DAMPING).sum() for x in (curves[series], curve))
+        estimates.append(curve * (own / usual if shown else 1))
     return score(curves[new, shown:], np.array(estimates)[:, shown:])["WAPE"]
 
 

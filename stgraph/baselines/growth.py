@@ -4,27 +4,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-_START = np.log([0.3, 0.3, 2.0, 0.2, 0.02, 0.02])
-_TRIALS = 120
+_START = np.log([0.3, 0.3, 2.0, 0.2, 0.7, 0.05, 0.02, 0.02])
+_TRIALS = 200
+_COMMON = 0.25  # the variance of a coefficient of the level or the season
+
+
+class Widths(NamedTuple):
+    """How many columns of each kind a row has, in their order."""
+
+    common: int
+    ages: int
+    inputs: int
+    attributes: int
 
 
 class Variances(NamedTuple):
-    """Of a series' own level, its drift and its noise, and of the two kinds of coefficient."""
+    """Of a series' own level, its drift and its noise, and of three kinds of coefficient."""
 
     level: float
     drift: float
     memory: float  # steps over which the drift fades
     noise: float
+    opening: float  # the share of level and drift in the first step, which is often only a part
+    ages: float
     inputs: float
     attributes: float
 
     def covariance(self, ages: np.ndarray) -> np.ndarray:
         apart = np.abs(ages[:, None] - ages)
-        return self.level + self.drift * np.exp(-apart / self.memory) + self.noise * (apart == 0)
+        share = np.where(ages == 0, min(self.opening, 1), 1)
+        lasting = self.level + self.drift * np.exp(-apart / self.memory)
+        return lasting * np.outer(share, share) + self.noise * (apart == 0)
 
-    def prior(self, fixed: int, inputs: int, attributes: int) -> np.ndarray:
+    def prior(self, widths: Widths) -> np.ndarray:
         """The variance of each coefficient."""
-        return np.repeat([0.25, self.inputs, self.attributes], [fixed, inputs, attributes])
+        return np.repeat([_COMMON, self.ages, self.inputs, self.attributes], widths)
 
 
 def _factor(covariance: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -53,14 +67,14 @@ def coefficients(white: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, floa
     return found, float(misfit + np.linalg.slogdet(system)[1] + np.log(prior).sum()) / 2
 
 
-def fit_variances(rows: np.ndarray, ages: np.ndarray, widths: tuple[int, int, int]) -> Variances:
-    """The likeliest ones for `rows`, whose columns are of the three `widths`."""
+def fit_variances(rows: np.ndarray, ages: np.ndarray, widths: Widths) -> Variances:
+    """The likeliest ones for `rows`."""
     from scipy import optimize  # slow to import, and a saved model does not need it
 
     def cost(logs: np.ndarray) -> float:
         variances = Variances(*np.exp(logs))
         white, determinant = whiten(rows, variances.covariance(ages))
-        evidence = coefficients(white.reshape(-1, rows.shape[-1]), variances.prior(*widths))[1]
+        evidence = coefficients(white.reshape(-1, rows.shape[-1]), variances.prior(widths))[1]
         return determinant + evidence + np.square(logs - _START).sum() / 8
 
     simplex = np.vstack([_START, _START - np.eye(len(_START))])

@@ -1,6 +1,7 @@
 """Forecasting a launch from the earlier ones, aligned by their age."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ _KNOTS = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 36, 56, 84, 128, 200, 320, 6
 _MOST_ATTRIBUTES = 128
 _OFFSET = 0.25  # of the typical reading, at most, is added before the logarithm is taken
 _CLEAR = 3.5  # standard errors by which launches must differ from established series
+_EFFECT_GAIN = 5.0  # makes the joint effect of the inputs about as large as their z-scores
 _LARGEST_VARIANCE = 2.0  # of a logarithm, as far as the mean is concerned
 
 
@@ -86,6 +88,13 @@ class LaunchModel:
         return np.where(logged, np.maximum(raised, 0), found)
 
 
+class _Rows(NamedTuple):
+    """The regression learns how launches depart from `usual`, so with few it stays near that."""
+
+    usual: np.ndarray  # [B, C, T], what the references read, under the launch's own inputs
+    terms: np.ndarray  # [B, C, T, F + 1], and last the departure
+
+
 class Launches:
     """A `LaunchModel` at work on one database."""
 
@@ -96,7 +105,7 @@ class Launches:
         self._scaler = Scaler.fit(self._attributes(self._known), axis=0)
         self._knots = _KNOTS[: np.searchsorted(_KNOTS, database.length - 1) + 1]
         inputs = len(database.effects.names) + 1 if database.effects else 0
-        self.widths = len(self._knots) + 2, inputs, len(model.columns)
+        self.widths = growth.Widths(3, len(self._knots) - 1, inputs, len(model.columns))
         self._white: list[np.ndarray] = []
         self._coefficients: dict[int, np.ndarray] = {}
 
@@ -104,38 +113,39 @@ class Launches:
         model = self._model
         return sizes.features(self._table.iloc[series.numpy()], model.columns, model.categories)
 
-    def _rows(self, series: Tensor, steps: Tensor, ages: Tensor, lags: Tensor | int) -> np.ndarray:
-        """`[B, C, T, F + 1]`: the terms and the target at `steps [B, T]` of these `ages`."""
+    def _rows(self, series: Tensor, steps: Tensor, ages: Tensor, lags: Tensor | int) -> _Rows:
+        """At `steps [B, T]` of these `ages`."""
         database, model = self._database, self._model
         related = database.related(series, steps - lags, model.search, model.transform).nan_to_num()
+        usual = related.numpy()
         counted = (ages >= 0)[:, None]
         level = (related * counted).cumsum(-1) / counted.cumsum(-1).clamp(min=1)
         ramps = ((ages.numpy()[..., None] - self._knots[:-1]) / np.diff(self._knots)).clip(0, 1)
-        terms = [np.ones(1), ramps[:, None], torch.stack([level, related - level], -1).numpy()]
+        terms = [np.ones(1), torch.stack([level, related - level], -1).numpy(), ramps[:, None]]
         if database.effects:
             inputs, effect = database.planned(series, steps)
             unit = np.where(
                 np.isnan(model.offset) | database.effects.multiplies, model.scale, np.inf
             )
-            terms += [inputs.mT[:, None].numpy(), 5 * (effect.numpy() / unit[:, None])[..., None]]
+            lift = effect.numpy() / unit[:, None]
+            terms += [inputs.mT[:, None].numpy(), _EFFECT_GAIN * lift[..., None]]
+            usual = usual + lift
         x = self._attributes(series) - self._scaler.mean
         numbers = np.array([category is None for category in model.categories], bool)
         x[:, numbers] = (x / self._scaler.scale)[:, numbers].clip(-3, 3)
         terms.append(np.nan_to_num(x)[:, None, None])
         target = model.transform(database.read(series[:, None], steps)[:, :, 0]).numpy()
         parts = [np.broadcast_to(term, (*target.shape, term.shape[-1])) for term in terms]
-        return np.concatenate([*parts, target[..., None]], -1)
+        return _Rows(usual, np.concatenate([*parts, (target - usual)[..., None]], -1))
 
     def rows_by_age(self, series: Tensor) -> np.ndarray:
         ages = torch.from_numpy(_ages(self._database)).expand(len(series), -1)
-        return self._rows(
-            series, self._database.first[series, None] + ages, ages, self._database.period
-        )
+        steps = self._database.first[series, None] + ages
+        return self._rows(series, steps, ages, self._database.period).terms
 
     def differ(self, series: Tensor) -> bool:
         """Whether these launches, at some age, read clearly otherwise than their references."""
-        rows, column = self.rows_by_age(series)[:, 0], len(self._knots)
-        apart = torch.from_numpy(rows[..., -1] - rows[..., column] - rows[..., column + 1])
+        apart = torch.from_numpy(self.rows_by_age(series)[:, 0, :, -1])
         for x in (apart, apart - apart.nanmean(1, keepdim=True)):
             count, mean = (~x.isnan()).sum(0), x.nanmean(0)
             error = ((x - mean).square().nansum(0) / count / (count - 1)).sqrt()
@@ -153,7 +163,7 @@ class Launches:
             self._white = [growth.whiten(each, variances.covariance(ages))[0] for each in rows]
         if origin not in self._coefficients:
             earlier = self._database.first[self._known, None].numpy() + ages < origin
-            prior = variances.prior(*self.widths)
+            prior = variances.prior(self.widths)
             found = [growth.coefficients(white[earlier], prior)[0] for white in self._white]
             self._coefficients[origin] = np.stack(found)
         return self._coefficients[origin]
@@ -166,14 +176,17 @@ class Launches:
             return found
         start, steps = windows.start[new], torch.arange(database.length)
         ages = windows.age[new, None] + steps - database.context
-        rows = self._rows(windows.series[new], database.steps(start), ages, database.lags)
+        usual, rows = self._rows(windows.series[new], database.steps(start), ages, database.lags)
         slopes = np.stack([self._before(origin) for origin in (start + database.context).tolist()])
         scores = np.einsum("bctf,bcf->bct", rows[..., :-1], slopes)
         missed = np.where(windows.shown[new].numpy(), rows[..., -1] - scores, np.nan)
-        covariance = growth.Variances(*self._model.variances).covariance(steps.numpy())
-        parts = growth.condition(missed.reshape(-1, len(steps)), covariance)
-        shift, variance = (part.reshape(scores.shape) for part in parts)
-        found[:, new.numpy()] = self._model.inverse(scores + shift, variance)
+        variances, own = growth.Variances(*self._model.variances), np.empty((2, *scores.shape))
+        for age in windows.age[new].unique():
+            same = (windows.age[new] == age).numpy()
+            covariance = variances.covariance(ages[same.argmax()].numpy())
+            parts = growth.condition(missed[same].reshape(-1, len(steps)), covariance)
+            own[:, same] = np.reshape(parts, (2, -1, *scores.shape[1:]))
+        found[:, new.numpy()] = self._model.inverse(usual + scores + own[0], own[1])
         return found
 
 

@@ -107,8 +107,8 @@ def for_cold_start(
     held, launched = _hold_out(database, run.rng(0)), database.launched()
     if len(launched) < LEAST_LAUNCHES:
         launched = launched[:0]
-    drawn = torch.from_numpy(run.rng(4).permutation(len(launched)) % 2 == 0)
-    replayed, learned = launched[drawn], launched[~drawn]
+    # The first launches had no others to learn from, so their errors overstate those to come.
+    learned, replayed = launched.tensor_split([len(launched) // 2])
     unseen = held.index_fill(0, replayed, True)
     database.fitted_units, units = _units(database, unseen)
     task = make(units=units, effects=Effects.fit(data, multiplies=units.proportional))
