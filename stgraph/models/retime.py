@@ -171,12 +171,14 @@ class CellReTime(nn.Module):
         self, own: int, each: int, *, width: int = 32, heads: int = 4, hidden: int = 128
     ) -> None:
         super().__init__()
-        self.embed_target = nn.Sequential(Linear(own, hidden), nn.ReLU())
-        self.embed_references = nn.Sequential(Linear(each, width), nn.ReLU())
+        self.embed_target = nn.Sequential(Linear(own, hidden), nn.ReLU(inplace=True))
+        self.embed_references = nn.Sequential(nn.Linear(each, width), nn.ReLU(inplace=True))
         self.ask = Linear(hidden, width)
         self.content = Attention(width, heads)
         self.merge = Linear(width, hidden)
-        self.feed = nn.Sequential(Linear(hidden, hidden), nn.ReLU(), Linear(hidden, hidden))
+        self.feed = nn.Sequential(
+            Linear(hidden, hidden), nn.ReLU(inplace=True), Linear(hidden, hidden)
+        )
         self.head = nn.Linear(hidden, OUTPUTS)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)

@@ -45,7 +45,9 @@ class Attention(nn.Module):
         b_q, _, b_v = self.project.bias.chunk(3)
         q = F.linear(x, w_q.flatten(0, 1), b_q) / math.sqrt(w_q.shape[1])
         probes = (q @ torch.block_diag(*w_k)).unflatten(-1, (self.heads, -1))
-        weights = torch.baddbmm(bias[:, None], probes, rows.mT).softmax(-1)
+        logits = torch.baddbmm(bias[:, None], probes, rows.mT)
+        # Along a short last axis, softmax fills no vector register and is six times slower.
+        weights = logits.permute(2, 0, 1).contiguous().softmax(0).permute(1, 2, 0).contiguous()
         mixed = F.linear((weights @ rows).flatten(1), torch.block_diag(*w_v), b_v)
         return self.norm(x + self.out(mixed))
 

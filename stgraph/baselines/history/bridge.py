@@ -1,6 +1,7 @@
 """Carrying a line's departure from some estimate across its gaps."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,8 @@ _PRIOR_PAIRS = 2.0
 _MOST_STEPS = 8192
 
 
-class Runs(NamedTuple):
+@dataclass(frozen=True)
+class Runs:
     """Missing cells `[n]`, and the readings around the G gaps in which they lie."""
 
     line: np.ndarray
@@ -39,16 +41,27 @@ class Runs(NamedTuple):
         """`[n, 2 * count]`: steps to the nearest readings, infinite where there is none."""
         near = self.nearest(count)
         rows = np.where(self.real[:, near], self.rows[:, near], np.inf).astype(np.float32)
-        return np.abs(rows[self.gap] - self.row[:, None].astype(np.float32))
+        return np.abs(rows.take(self.gap, 0) - self.row[:, None].astype(np.float32))
+
+    @cached_property
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        """`[3, n]`, of the distances back, ahead and across: the one of `_LAGS` below, and the
+        share of the way to the next."""
+        back, ahead = self.distances().T
+        lags = np.log(np.append(_LAGS, 4 * _LAGS[-1]))
+        place = np.interp(np.log([back, ahead, back + ahead]), lags, range(len(lags)))
+        below = place.astype(np.intp)
+        return below, (place - below).astype(np.float32)
 
     def around(self, values: np.ndarray) -> np.ndarray:
         """`[G, 2 * reach]` of `values [line, step]`."""
         return values[self.lines[:, None], self.rows]
 
+    @cached_property
     def straight(self) -> np.ndarray:
         """`[n, 2]`: the weights of a straight line between the readings on either side."""
         nearness = 1 / self.distances()
-        return nearness / nearness.sum(1, keepdims=True)
+        return nearness / (nearness[:, :1] + nearness[:, 1:])
 
 
 def autocorrelation(residual: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -66,17 +79,13 @@ def autocorrelation(residual: np.ndarray, seen: np.ndarray) -> np.ndarray:
 
 def kriging_weights(runs: Runs, correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of the residuals on either side, `[n, 2]`, and the share `[n]` of variance that is left."""
-    distance = runs.distances()
-    lags = np.log(np.append(_LAGS, 4 * _LAGS[-1]))
-    place = np.interp(np.log(np.column_stack([distance, distance.sum(1)])), lags, range(len(lags)))
-    table = np.pad(correlation, ((0, 0), (0, 2)))
-    below = place.astype(np.intp)
-    share, below = (place - below).astype(np.float32), below + runs.line[:, None] * table.shape[1]
+    table, (below, share) = np.pad(correlation, ((0, 0), (0, 2))), runs.places
+    below = below + runs.line * table.shape[1]
     found = table.take(below) * (1 - share) + table.take(below + 1) * share
-    sides, across = found[:, :2], found[:, 2:]
-    weights = ((sides - across * sides[:, ::-1]) / (1 - across**2)).clip(0, 1)
-    weights /= np.maximum(weights.sum(1, keepdims=True), 1)
-    return weights, (1 - (weights * sides).sum(1)).clip(0.01, 1)
+    sides, across = found[:2], found[2]
+    weights = ((sides - across * sides[::-1]) / (1 - across**2)).clip(0, 1)
+    weights /= np.maximum(weights.sum(0), 1)
+    return weights.T, (1 - (weights * sides).sum(0)).clip(0.01, 1)
 
 
 def sample_steps(values: np.ndarray, most: int, block: int = 256) -> np.ndarray:

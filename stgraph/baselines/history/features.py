@@ -3,17 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from stgraph.baselines.history.bridge import Runs, autocorrelation, kriging_weights
 from stgraph.baselines.history.regression import MARGIN, History
 
 REFERENCES = 8
-OWN_FEATURES, REFERENCE_FEATURES = 51, 15
+OWN_FEATURES, REFERENCE_FEATURES = 64, 15
 _REACH = 12  # readings on either side of a gap, which show how the lines relate just then
 _NEAR = 3  # of them, these are read one by one
 _FARTHEST = 200.0
 _LEAST_SPREAD = 0.002
 _LOCAL_RIDGE, _LOCAL_MEMORY, _LOCAL_SHARE = 30.0, 0.7, 0.4
+_LASTING = (97, 701)  # steps over which a sensor may have drifted from its sources
 _BLOCK_COPIES = 8  # arrays as large as its lines that a block needs at once
 
 
@@ -48,7 +50,7 @@ def _describe(history: History, line: np.ndarray, row: np.ndarray) -> GapFeature
     lines, local = np.unique(line, return_inverse=True)
     z, seen, fit = history.inner[lines], history.seen[lines], history.fit(lines)
     runs = Runs.of(seen, local, row, _REACH)
-    gap, real, straight = runs.gap, runs.real.astype(np.float32), runs.straight()
+    gap, real, straight = runs.gap, runs.real.astype(np.float32), runs.straight
     readings, sides = runs.around(z), runs.nearest()
 
     def step(values: np.ndarray, offset: int = 0) -> np.ndarray:
@@ -89,7 +91,26 @@ def _describe(history: History, line: np.ndarray, row: np.ndarray) -> GapFeature
     ends = np.column_stack([z.min(1, where=seen, initial=0), z.max(1, where=seen, initial=0)])[
         local
     ]
+    calm = history.fit_calm(lines)
+    departure = (history.inner[history.calm(lines)] - calm) * seen
+    weights = kriging_weights(runs, autocorrelation(departure, seen))[0]
+    calm_usual = history.inner[history.calm(history.profile(lines))]
+    calm_estimates = [
+        step(calm),
+        step(calm) + carried(runs.around(departure), weights),
+        step(calm_usual),
+    ]
+    usual_sides = history.expanded(runs.around(calm_usual)[:, sides], lines[runs.lines, None])
+    differences += list((readings[:, sides] - usual_sides)[gap].T)
+    jumps = np.abs(np.diff(residual, prepend=np.float32(0)))
+    differences += [step(history.usual(np.abs(x), lines)) for x in (z - profiles[0], jumps)]
+    differences += [step(x) for x in _lasting((z - fit[0]) * seen, seen)]
+    present, overall = history.overall
+    before, after = (overall.take(row + offset, mode="clip") for offset in (-1, 1))
+    differences += [overall[row] - (before + after) / 2, after - before]
+    plain += [present[row], overall[row]]
     estimates = [
+        *(history.expanded(values, line) for values in calm_estimates),
         *bridged,
         line_estimate,
         step(fit[0]),
@@ -115,6 +136,13 @@ def _describe(history: History, line: np.ndarray, row: np.ndarray) -> GapFeature
     plain.append(history.rooted[line])
     own = np.vstack([np.arcsinh(np.stack(differences) / spread), plain], dtype=np.float32).T
     return GapFeatures(estimate, spread, distances[:, 1:3].min(1), ends, own, references)
+
+
+def _lasting(residual: np.ndarray, seen: np.ndarray) -> list[np.ndarray]:
+    """Moving means of `residual [line, step]`, which is 0 where it is not `seen`."""
+    both = np.stack([residual, seen], dtype=np.float32)
+    means = (ndimage.uniform_filter1d(both, steps) for steps in _LASTING)
+    return [total / (share + np.float32(0.01)) for total, share in means]
 
 
 def _sources_near(history: History, lines: np.ndarray, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
@@ -181,7 +209,7 @@ def _references(
     before, now, after = cell
     rows = np.clip(runs.row[:, None] + lag[runs.line], 0, history.steps - 1)
     present = history.seen[source[runs.line], rows] & (source[runs.line] >= 0)
-    straight, own_sides = runs.straight(), readings[:, runs.nearest()][gap]
+    straight, own_sides = runs.straight, readings[:, runs.nearest()][gap]
     surprise = now - np.einsum("nkw,nw->nk", sides, straight)
     line = (np.einsum("nw,nw->n", own_sides, straight) - estimate)[:, None]
     differences = [

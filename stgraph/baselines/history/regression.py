@@ -1,6 +1,7 @@
 """Regression of each line on its usual day and on the lines that predict it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,59 +20,79 @@ _WITH_USUAL = 4  # and these with their own usual day, which their anomaly is me
 _FIRST_PASS = 16  # columns
 _MOST_STEPS = 16384
 _BLOCK_CELLS = 1 << 20
+_STANDARDISED_COPIES = 2
 _LEAST_RIDGE = 1e-4
 _SAMPLE_RIDGE = 2.0  # over the number of readings
 _DIFFERENCING = 0.9
 _ROOT_OFFSET = 0.1  # of the mean, added before the root is taken
 _ROUNDING = 1e-4
 _SKEWED = 0.8
+_CALM = 1 + SEASONS  # the part of `filled` at which the compressed lines begin
+_CENTRE_STEPS = 2048
+_LEAST_WIDTH = 0.02  # of the range that compression leaves alone, in standard deviations
+_FARTHEST_CALM = 8.0
 
 
 class History:
     """Lines with their gaps roughly filled, so that each can serve to predict the others.
 
     Args:
-        values: `[line, step]` in any units, NaN where missing.
+        read: Gives a copy `[line, step]` of ascending lines, in any units and NaN where missing.
         lends: `[line]`, those that may be sources.
         related: `[line, any]`, lines to try as sources beside those that correlate; -1 for none.
         own: `[line, any]`, lines that are always read, such as the series' other channels.
         rooted: `[line]`, those whose square roots are taken, as their errors grow with their level.
 
     Attributes:
-        filled: `[line, MARGIN + step + MARGIN]`. The profiles of each season follow the lines, and
-            then a line of zeros.
+        filled: `[line, MARGIN + step + MARGIN]`. The profiles of each season follow the lines, then
+            the compressed lines and their first profile, and last a line of zeros.
         known: `[line]`, those with enough readings for a regression.
     """
 
     def __init__(
         self,
-        values: np.ndarray,
+        read: Callable[[np.ndarray], np.ndarray],
+        steps: int,
         seasons: Sequence[Season],
         lends: np.ndarray,
         related: np.ndarray,
         own: np.ndarray,
         rooted: np.ndarray,
     ) -> None:
-        self.count, self.steps = values.shape
-        self.seen = ~np.isnan(values)
-        self.known = self.seen.sum(1) >= LEAST_ROWS
+        self.count, self.steps = len(lends), steps
+        self.seen, self.known = np.empty((self.count, steps), bool), np.empty(self.count, bool)
+        self._season = seasons[0] if seasons else None
         self.rooted, self._offset = rooted, np.zeros(self.count)
         self.mean, self.scale = np.zeros(self.count), np.ones(self.count)
-        shape = ((1 + SEASONS) * self.count + 1, self.steps + 2 * MARGIN)
+        shape = ((_CALM + 2) * self.count + 1, self.steps + 2 * MARGIN)
         self.filled = np.zeros(shape, np.float32)
         self.inner = self.filled[:, MARGIN:-MARGIN]
         self._lagged = sliding_window_view(self.filled, self.steps, 1)
-        for lines in self.blocks(np.flatnonzero(self.known)):
-            self._standardise(lines, values[lines], seasons)
-        self._fill_margins()
+        for lines in self.blocks(np.arange(self.count), _STANDARDISED_COPIES):
+            values = read(lines)
+            self.seen[lines] = seen = ~np.isnan(values)
+            self.known[lines] = known = seen.sum(1) >= LEAST_ROWS
+            if known.any():
+                self._standardise(lines[known], values[known], seasons)
+        self._fill_margins(_CALM)
 
         z, profile = self.inner[: self.count], self.inner[self.count : 2 * self.count]
-        anomaly = sample_steps(z, _MOST_STEPS) - sample_steps(profile, _MOST_STEPS)
-        seen = sample_steps(self.seen, _MOST_STEPS)
-        self.sources = find_sources(anomaly, seen, lends & self.known, related, _SOURCES)
+        self._lenders = lends & self.known
+        self.sources = find_sources(z, profile, self.seen, self._lenders, related, _SOURCES)
         self.own = np.where(self.known[own], own, -1)
         self._columns, self._lags, self._rank = self._design(self.own)
         self._refill()
+        self._centre, self._width = np.zeros((2, self.count), np.float32)
+        for lines in self.blocks(np.flatnonzero(self.known)):
+            self._compress(lines)
+        self._fill_margins(_CALM + 2)
+
+    @cached_property
+    def overall(self) -> np.ndarray:
+        """`[2, step]`: the share of the lenders that have a reading, and their mean."""
+        parts = self.seen, self.inner[: self.count]
+        sums = [x.sum(0, np.float32, where=self._lenders[:, None]) for x in parts]
+        return np.stack(sums) / max(int(self._lenders.sum()), 1)
 
     def blocks(self, lines: np.ndarray, cells_each: int = 1) -> Iterator[np.ndarray]:
         size = max(1, _BLOCK_CELLS // (self.steps * cells_each))
@@ -80,6 +101,20 @@ class History:
     def profile(self, lines: np.ndarray, season: int = 0) -> np.ndarray:
         """The lines of `filled` that hold these lines' usual values."""
         return np.where(lines < 0, -1, lines + (1 + season) * self.count)
+
+    def usual(self, values: np.ndarray, lines: np.ndarray) -> np.ndarray:
+        """The first profile of other `values [line, step]`, where these lines have readings."""
+        seen = self.seen[lines]
+        return usual(values * seen, seen, self._season) if self._season else 0 * values
+
+    def calm(self, lines: np.ndarray) -> np.ndarray:
+        """The lines of `filled` that hold these lines, or their first profiles, compressed."""
+        return np.where(lines < 0, -1, lines + _CALM * self.count)
+
+    def expanded(self, calm: np.ndarray, line: np.ndarray) -> np.ndarray:
+        """Compressed values as z-scores."""
+        sizes = np.sinh(calm.clip(-_FARTHEST_CALM, _FARTHEST_CALM))
+        return sizes * self._width[line] + self._centre[line]
 
     def z_scores(self, values: np.ndarray, line: np.ndarray) -> np.ndarray:
         roots = np.sqrt(np.maximum(values + self._offset[line], 0))
@@ -121,8 +156,20 @@ class History:
             self.inner[self.profile(lines, number)] = usual(z, seen, season)
         self.inner[lines] = _bridged(z, seen, self.inner[self.profile(lines)])
 
-    def _fill_margins(self) -> None:
-        self.filled[:, :MARGIN], self.filled[:, -MARGIN:] = self.inner[:, :1], self.inner[:, -1:]
+    def _compress(self, lines: np.ndarray) -> None:
+        """Shrink large departures from the median. Jams and storms decide any other regression."""
+        z = self.inner[lines]
+        sample = z[:, :: 1 + self.steps // _CENTRE_STEPS]
+        centre = np.median(sample, 1, keepdims=True)
+        width = np.median(np.abs(sample - centre), 1, keepdims=True) + np.float32(_LEAST_WIDTH)
+        self._centre[lines], self._width[lines] = centre[:, 0], width[:, 0]
+        self.inner[self.calm(lines)] = z = np.arcsinh((z - centre) / width)
+        self.inner[self.calm(self.profile(lines))] = self.usual(z, lines)
+
+    def _fill_margins(self, parts: int) -> None:
+        """Of the first `parts` of `filled`. The rest takes no memory until it is written."""
+        used = self.filled[: parts * self.count]
+        used[:, :MARGIN], used[:, -MARGIN:] = used[:, [MARGIN]], used[:, [-MARGIN - 1]]
 
     def _design(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The line and the lag `[line, column]` of each column, and how far down its source is."""
@@ -147,33 +194,41 @@ class History:
         lines = np.flatnonzero(self.known & ~self.seen.all(1))
         fills = []
         for block in self.blocks(lines):
-            seen, estimate = self.seen[block], self._regress(block, _FIRST_PASS, changes=False)
+            seen, estimate = self.seen[block], self._regress(block, _FIRST_PASS)
             fills.append(_bridged(self.inner[block], seen, estimate[:, 0])[~seen])
         for block, fill in zip(self.blocks(lines), fills, strict=True):
             line, row = np.nonzero(~self.seen[block])
             self.inner[block[line], row] = fill
-        self._fill_margins()
 
     def fit(self, lines: np.ndarray) -> np.ndarray:
         """`[2, line, step]`: a regression on levels, for long gaps, and one on changes."""
         return self._regress(lines, len(self._rank), changes=True).swapaxes(0, 1)
 
-    def _regress(self, lines: np.ndarray, width: int, *, changes: bool) -> np.ndarray:
+    def fit_calm(self, lines: np.ndarray) -> np.ndarray:
+        """`[line, step]`: a regression among the compressed lines, for ordinary steps."""
+        return self._regress(lines, len(self._rank), calm=True)[:, 0]
+
+    def _regress(
+        self, lines: np.ndarray, width: int, *, changes: bool = False, calm: bool = False
+    ) -> np.ndarray:
         """Estimates `[line, 1 + changes, step]` from the first `width` columns."""
-        parts = []
+        parts, most = [], _MOST_STEPS if changes else _MOST_STEPS // 2
         for block in self.blocks(lines, width):
             columns = np.column_stack(
                 [self._columns[block, :width], np.full(len(block), -1), block]
             )
+            if calm:
+                columns = np.where(columns < 2 * self.count, self.calm(columns), columns)
             lags = np.pad(self._lags[block, :width], ((0, 0), (0, 2)))
             x = self._lagged[columns, lags + MARGIN]
             x[:, -2] = 1.0
-            sample, seen = sample_steps(x, _MOST_STEPS), sample_steps(self.seen[block], _MOST_STEPS)
-            if seen.sum(1).min() < min(self.seen[block].sum(1).min(), _MOST_STEPS / 8):
+            sample, seen = sample_steps(x, most), sample_steps(self.seen[block], most)
+            if seen.sum(1).min() < min(self.seen[block].sum(1).min(), most / 8):
                 sample, seen = x, self.seen[block]  # the sample missed a short history
             weights = [self._solve(sample, seen)]
             if changes:
-                difference = sample[..., 1:] - np.float32(_DIFFERENCING) * sample[..., :-1]
+                difference = np.float32(-_DIFFERENCING) * sample[..., :-1]
+                difference += sample[..., 1:]
                 weights.append(self._solve(difference, seen[:, 1:] & seen[:, :-1], weights[0]))
             parts.append(np.stack(weights, 1) @ x[:, :-1])
         return np.concatenate(parts)
@@ -202,10 +257,10 @@ class History:
 
 
 def skewed(values: np.ndarray) -> bool:
-    """Whether the lines of `values [line, step]` are never negative, and most have a long tail."""
-    sample = sample_steps(values[:: -(-len(values) // 256)], _MOST_STEPS // 4)
+    """Whether the lines of `values [line, step]` mostly have a long upper tail."""
+    sample = sample_steps(values, _MOST_STEPS // 4)
     sample = sample[(sample == sample).sum(1) >= LEAST_ROWS]
-    if not len(sample) or np.fmin.reduce(values, axis=None) < 0:
+    if not len(sample):
         return False
     z = Scaler.fit(sample, axis=1).transform(sample)
     return bool(np.median(np.nanmean(z * z * z, 1)) > _SKEWED)

@@ -26,13 +26,22 @@ class Sources(NamedTuple):
 
 
 def find_sources(
-    anomaly: np.ndarray, seen: np.ndarray, usable: np.ndarray, related: np.ndarray, count: int
+    z: np.ndarray,
+    usual: np.ndarray,
+    seen: np.ndarray,
+    usable: np.ndarray,
+    related: np.ndarray,
+    count: int,
 ) -> Sources:
     """Each line's `count` best among the `usable`. `related [line, any]` are always tried."""
-    anomaly, seen = (sample_steps(x, _MOST_STEPS) for x in (anomaly, seen))
-    level = _unit(anomaly, seen)
-    change = np.diff(anomaly, prepend=anomaly[:, :1])
-    change = _unit(np.copysign(np.abs(change) ** 0.75, change), seen & np.roll(seen, 1, 1))
+    seen = sample_steps(seen, _MOST_STEPS)
+    level, change = np.empty((2, *seen.shape), np.float32)
+    size = max(1, _BLOCK_CELLS // z.shape[1])
+    for block in (slice(first, first + size) for first in range(0, len(z), size)):
+        anomaly, read = sample_steps(z[block] - usual[block], _MOST_STEPS), seen[block]
+        step = np.diff(anomaly, prepend=anomaly[:, :1])
+        level[block] = _unit(anomaly, read)
+        change[block] = _unit(np.copysign(np.abs(step) ** 0.75, step), read & np.roll(read, 1, 1))
     pool = np.sort(np.hstack([related, _likely(level, change, usable)]), axis=1)
     lines = np.arange(len(pool))[:, None]
     pool[(np.diff(pool, prepend=-1) == 0) | (pool == lines) | ~usable[pool]] = -1
@@ -67,7 +76,8 @@ def _likely(level: np.ndarray, change: np.ndarray, usable: np.ndarray) -> np.nda
         return np.tile(members, (len(usable), 1))
     searches = (level, _BY_LEVEL, 0), (change, _BY_CHANGE, LONGEST_LAG)
     searches += ((change[:, ::-1], _BY_CHANGE, LONGEST_LAG),)  # type: ignore[assignment]
-    found = [find_candidates(x[members].T, count, max_lead=lead)[0] for x, count, lead in searches]
+    some = slice(None) if usable.all() else members  # a slice makes no copy
+    found = [find_candidates(x[some].T, count, max_lead=lead)[0] for x, count, lead in searches]
     pool = np.full((len(usable), sum(part.shape[1] for part in found)), -1)
     pool[members] = members[np.hstack(found)]
     return pool

@@ -148,6 +148,12 @@ class Database:
             self._candidates[search] = found
         return self._candidates[search]
 
+    def search_for(self, series: Tensor) -> None:
+        """Find candidates for these too, though they were not asked for."""
+        if not self._targets[series.numpy()].all():
+            self._targets[series.numpy()] = True
+            self._candidates.clear()
+
     def relate_like(self, other: "Database") -> None:
         """Share the relations and the units of the same series with a few more readings."""
         self._parent = other
@@ -222,7 +228,7 @@ class Presence:
     """Answers in constant time whether a series has a reading in a span of rows."""
 
     def __init__(self, observed: Tensor) -> None:
-        self._count = F.pad(observed.cumsum(1, dtype=torch.int32), (1, 0, 0, 1))
+        self._count = F.pad(observed, (1, 0, 0, 1)).int().cumsum_(1)
 
     def between(self, series: Tensor, start: Tensor, stop: Tensor) -> Tensor:
         """For `series [B, M]`, within the rows `start [B]` to `stop [B]`."""

@@ -17,6 +17,7 @@ from stgraph.jobs.borrowing.search import Search
 from stgraph.nn.episode import Episode, first_known, weighted_mean
 
 PAST_PERIODS = 8
+_BLOCK_CELLS = 1 << 19
 _FIRST_LAUNCH_ROW = 2  # a series that begins sooner may only have missed a reading
 
 
@@ -59,7 +60,15 @@ class ForecastDatabase(Database):
 
     @cached_property
     def _profile(self) -> Tensor:
-        return _mean_of_past_periods(self._lent, self.period)
+        profile = torch.empty_like(self._lent)
+        for block in self._blocks():
+            profile[block] = _mean_of_past_periods(self._lent[block], self.period)
+        return profile
+
+    def _blocks(self) -> list[slice]:
+        """Of the series of `padded`, so that no step on the way copies all the readings."""
+        size = 1 + _BLOCK_CELLS // self.padded[0].numel()
+        return [slice(first, first + size) for first in range(0, len(self.padded), size)]
 
     @cached_property
     def _inputs(self) -> list[Tensor]:
@@ -82,9 +91,12 @@ class ForecastDatabase(Database):
         """`padded`, with the effects of each series' own inputs taken out."""
         if not self.effects:
             return self.padded
-        past = [z[..., : self.rows + 2] for z in self._inputs]
-        effect = self.effects.total([self.effects.centred(*each) for each in enumerate(past)])
-        return self.effects.apply(self.padded, -effect)
+        lent = torch.empty_like(self.padded)
+        for block in self._blocks():
+            past = [(z[block] if len(z) > 1 else z)[..., : self.rows + 2] for z in self._inputs]
+            effect = self.effects.total([self.effects.centred(*each) for each in enumerate(past)])
+            lent[block] = self.effects.apply(self.padded[block], -effect)
+        return lent
 
     @property
     def inputs(self) -> int:  # type: ignore[override]

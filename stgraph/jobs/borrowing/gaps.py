@@ -16,6 +16,7 @@ from stgraph.jobs.borrowing.search import Search
 from stgraph.nn.episode import Episode
 
 _RELATED = 8  # graph neighbours that are tried as sources, beside the series that correlate
+_LINES_FOR_SKEW = 64
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,13 @@ class GapDatabase(Database):
     def history(self) -> History:
         """Its lines are the channels of each series in turn, and then the known inputs."""
         data, channels, count = self.data, self.channels, len(self.ids)
-        values = [self.padded[:-1].flatten(0, 1)[:, 1:-1].numpy()]
         lines = np.arange(count * channels).reshape(count, channels)
-        own = [np.roll(lines, -shift, 1) for shift in range(1, channels)]
+        own, inputs = [np.roll(lines, -shift, 1) for shift in range(1, channels)], []
         for name in data.inputs.columns if data.inputs else ():
             column = data.inputs.at(name, data.times, list(self.ids)).T  # type: ignore[union-attr]
-            first = sum(map(len, values))
+            first = lines.size + len(inputs)
             own.append(np.broadcast_to(first + np.arange(len(column))[:, None], lines.shape))
-            values.append(column)
+            inputs += list(column)
         related = np.zeros((lines.size, 0), int)
         if data.edges is not None or data.sensors is not None:
             series = self.candidates(self._search).series[:, None, :_RELATED].numpy()
@@ -52,17 +52,29 @@ class GapDatabase(Database):
 
         def padded(table: np.ndarray, spare: Any) -> np.ndarray:
             table = table.reshape(lines.size, table.size // lines.size)
-            return np.pad(table, ((0, sum(map(len, values[1:]))), (0, 0)), constant_values=spare)
+            return np.pad(table, ((0, len(inputs)), (0, 0)), constant_values=spare)
 
+        def read(wanted: np.ndarray) -> np.ndarray:
+            series, channel = np.divmod(wanted[wanted < lines.size], channels)
+            found = np.empty((len(wanted), self.rows))
+            found[: len(series)] = data.values[:, self.columns[series], channel].T
+            found[np.flatnonzero(self.columns[series] < 0)] = np.nan
+            for place in range(len(series), len(wanted)):
+                found[place] = inputs[wanted[place] - lines.size]
+            return found
+
+        some = lines[:: -(-count // _LINES_FOR_SKEW)].T
+        rooted = [
+            low >= 0 and skewed(read(x)) for low, x in zip(self.extremes[0], some, strict=True)
+        ]
         return History(
-            np.vstack(values) if values[1:] else values[0],
+            read,
+            self.rows,
             seasons(data),
             padded(self.lends.numpy().repeat(channels), False)[:, 0],
             padded(related, -1),
             padded(np.stack(own, -1) if own else lines[:, :0], -1),
-            padded(
-                np.tile([skewed(values[0][c::channels]) for c in range(channels)], count), False
-            )[:, 0],
+            padded(np.tile(rooted, count), False)[:, 0],
         )
 
     @cached_property

@@ -24,7 +24,8 @@ _EVERY_AGE = 20  # later ones are thinned out
 _KNOTS = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 36, 56, 84, 128, 200, 320, 672])
 _MOST_ATTRIBUTES = 128
 _OFFSET = 0.25  # of the typical reading, at most, is added before the logarithm is taken
-_CLEAR = 3.5  # standard errors by which launches must differ from established series
+_CONFIDENCE = 0.9995  # that launches differ from established series; every age is tested
+_LEAST_APART = 0.15  # standard deviations
 _EFFECT_GAIN = 5.0  # makes the joint effect of the inputs about as large as their z-scores
 _LARGEST_VARIANCE = 2.0  # of a logarithm, as far as the mean is concerned
 
@@ -102,6 +103,7 @@ class Launches:
         self._model, self._database = model, database
         table = attribute_table(database.data, database.ids, database.attributes)
         self._table, self._known = table, database.launched()[-_MOST_READ:]
+        database.search_for(self._known)
         self._scaler = Scaler.fit(self._attributes(self._known), axis=0)
         self._knots = _KNOTS[: np.searchsorted(_KNOTS, database.length - 1) + 1]
         inputs = len(database.effects.names) + 1 if database.effects else 0
@@ -149,9 +151,8 @@ class Launches:
         for x in (apart, apart - apart.nanmean(1, keepdim=True)):
             count, mean = (~x.isnan()).sum(0), x.nanmean(0)
             error = ((x - mean).square().nansum(0) / count / (count - 1)).sqrt()
-            if (
-                (mean.abs() > _CLEAR * error) & (mean.abs() > 0.15) & (count >= LEAST_LAUNCHES)
-            ).any():
+            margin = torch.from_numpy(special.stdtrit(count.numpy() - 1, _CONFIDENCE)) * error
+            if ((mean.abs() > margin.clamp(min=_LEAST_APART)) & (count >= LEAST_LAUNCHES)).any():
                 return True
         return False
 

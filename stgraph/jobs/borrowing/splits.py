@@ -30,6 +30,7 @@ _LEAST_SERIES_TO_HOLD_OUT = 20
 _LEAST_WINDOWS, _MOST_WINDOWS = 64, 1536
 _ENOUGH_LAUNCHES = 15  # to validate on alone
 _AGES = 6
+_LEAST_STRETCHES, _MOST_STRETCHES = 3, 8
 _LEAST_LATE_CELLS = 50
 _LEAST_NEW_SHARE, _MOST_NEW_SHARE = 0.05, 0.9
 _GAP_CELLS = 40_000
@@ -44,14 +45,14 @@ def influence(scale: np.ndarray) -> np.ndarray:
     return np.minimum(1, _LARGEST * np.median(scale) / scale)
 
 
-def _hold_out(database: Database, rng: np.random.Generator) -> Tensor:
-    """Cells `[N, T]` to validate new series on: whole series, or if few, the last rows."""
+def _hold_out(database: Database, rows: Tensor, rng: np.random.Generator) -> Tensor:
+    """Cells `[N, T]` to validate new series on: whole series, or if few, `rows [T]`."""
     held = torch.zeros_like(database.observed)
     lenders = database.lends.nonzero()[:, 0].numpy()
     if len(lenders) >= _LEAST_SERIES_TO_HOLD_OUT:
         held[rng.choice(lenders, round(_HELD_SHARE * len(lenders)), replace=False)] = True
     else:
-        held[:, int((1 - _HELD_SHARE) * database.rows) :] = True
+        held[:, rows] = True
     return held
 
 
@@ -104,7 +105,8 @@ def for_cold_start(
     """`make` takes what is learned, and gives the task."""
     data = affordable(data, run, cut_rows=False)
     database = make(units=None).database(data)
-    held, launched = _hold_out(database, run.rng(0)), database.launched()
+    late = _held_rows(database.rows, database.horizon, run.rng(4))
+    held, launched = _hold_out(database, late, run.rng(0)), database.launched()
     if len(launched) < LEAST_LAUNCHES:
         launched = launched[:0]
     # The first launches had no others to learn from, so their errors overstate those to come.
@@ -115,8 +117,7 @@ def for_cold_start(
     if task.effects:
         seen = _hidden(database, unseen[:, None].numpy())
         database.effects = Effects.fit(seen, multiplies=units.proportional)
-    # A network can learn dates by heart, so held-out series are scored on later ones.
-    late = torch.arange(database.rows) >= int((1 - _HELD_SHARE) * database.rows)
+    # A network can learn dates by heart, so held-out series are scored on other ones.
     others, validation = (ForecastSampler(database, x) for x in (~unseen & ~late, held & late))
     if min(len(others), len(validation)) < _LEAST_LATE_CELLS:
         others, validation = (ForecastSampler(database, x) for x in (~unseen, held))
@@ -124,7 +125,7 @@ def for_cold_start(
     learned = learned[~held[learned].all(1)]
     if len(learned) >= LEAST_LAUNCHES:
         launches = Launches(LaunchModel.fit(database, learned, task.search), database)
-        if launches.differ(learned):
+        if launches.differ(launched):
             database.launches = launches
             task = replace(task, launches=LaunchModel.fit(database, launched, task.search))
             sampler = LaunchSampler(database, learned, others)
@@ -139,6 +140,20 @@ def for_cold_start(
     return task, Split(examples, folds)
 
 
+def _held_rows(rows: int, horizon: int, rng: np.random.Generator) -> Tensor:
+    """`[T]`: stretches spread over the later half, the last at its end.
+
+    All series share the errors of one spell of weather, so one stretch is too little to go by.
+    """
+    count = int(np.clip(_HELD_SHARE * rows // horizon, _LEAST_STRETCHES, _MOST_STRETCHES))
+    length, spacing = -int(-_HELD_SHARE * rows // count), rows // 2 // count
+    back = np.arange(count) * spacing + rng.integers(max(spacing - length, 0) + 1, size=count)
+    back[0] = 0
+    held = torch.zeros(rows, dtype=torch.bool)
+    held[(rows - 1 - back[:, None] - np.arange(length)).clip(0)] = True
+    return held
+
+
 def _replays(database: ForecastDatabase, series: Tensor) -> TargetWindows:
     """The latest of these launches, each at a few ages. The young ones count most."""
     ages = (torch.linspace(0, 1, _AGES) ** 2 * database.context).round().long()
@@ -150,7 +165,8 @@ def for_gaps(data: SensorData, make: Callable[..., GapTask], run: Run) -> tuple[
     """Gaps like the real ones are hidden in all series, and some series also play new ones."""
     rng, database = run.rng(0), make(units=None).database(affordable(data, run, cut_rows=True))
     cells = int(min(_GAP_CELLS, (run.max_time or np.inf) * _GAP_CELLS_A_SECOND + _LEAST_GAP_CELLS))
-    held, missing = _hold_out(database, rng), database.values.isnan().numpy()
+    late = torch.arange(database.rows) >= int((1 - _HELD_SHARE) * database.rows)
+    held, missing = _hold_out(database, late, rng), database.values.isnan().numpy()
     outages = Outages(missing, database.length)
     masks: list[np.ndarray] = []
     while len(masks) < _GAP_FOLDS and sum(map(np.count_nonzero, masks)) < cells / 4:

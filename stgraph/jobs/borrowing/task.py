@@ -195,11 +195,11 @@ class GapTask(BorrowingTask):
         history, features = query.database.history, query.features
         line, row = query.line[query.has_history], query.row[query.has_history]
         lonely = np.asarray(~features.references[..., 0].any(1))
-        sources = history.sources.line[line[lonely]]
         for shift in (-self.window // 2, 0, self.window // 2):
-            rows = np.clip(row[lonely] + shift, 0, history.steps - 1)
-            alone = ~(history.seen[sources, rows[:, None]] & (sources >= 0)).any(1)
-            lonely[lonely], sources = alone, sources[alone]
+            rows = np.clip(row + shift, 0, history.steps - 1)
+            cells = np.flatnonzero(lonely & (history.overall[0, rows] > 0))
+            sources = history.sources.line[line[cells]]
+            lonely[cells] = ~(history.seen[sources, rows[cells, None]] & (sources >= 0)).any(1)
         hints = np.log(features.spread), np.arcsinh(features.estimate), features.distance
         return np.stack([lonely, query.first_estimate[1], *hints, np.ones(len(line))])
 

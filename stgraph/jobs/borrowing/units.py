@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from stgraph.core import evidence
 from stgraph.core.records import record
 from stgraph.data.scaling import Scaler
 from stgraph.data.sizes import SizeModel
@@ -17,6 +18,7 @@ _RELATIVE_UNIT = 0.5
 # The squared log ratio of levels that one typical reading can show by chance.
 _CHANCE = 0.25
 _UNLIKE = 50
+_BLOCK_CELLS, _LEAST_ROWS = 1 << 21, 32
 _WIDE_SWING = 0.6  # of the level
 _PLAIN_FACTOR = 2.5
 _LEAST_SLOPE = 0.4  # of log deviation on log level; that of counts is 0.5
@@ -33,6 +35,10 @@ class Units:
     Series that differ by an offset (temperatures) share one z-score. Series that differ by a
     factor (sales) are `proportional`: each is divided by its own level in the window. Others
     whose swings are `unlike` (flows, or a column per quantity) are filled in their own z-scores.
+
+    Attributes:
+        grain: Where readings are often 0, about the size of one sale. A level rests on its
+            references until the series should have sold that much.
     """
 
     mean: np.ndarray
@@ -44,6 +50,7 @@ class Units:
     proportional: bool
     unlike: bool
     sizes: SizeModel
+    grain: np.ndarray | None = None
 
     @classmethod
     def fit(cls, values: np.ndarray, attributes: pd.DataFrame) -> "Units":
@@ -68,6 +75,7 @@ class Units:
             proportional=bool(proportional),
             unlike=not proportional and _unlike_swings(values),
             sizes=_size_model(level, attributes, bool(proportional)),
+            grain=_grain(values) if proportional else None,
         )
 
     def with_sizes_of(self, values: np.ndarray, attributes: pd.DataFrame) -> "Units":
@@ -81,7 +89,9 @@ class Units:
     def given(self, values: np.ndarray) -> "Units":
         """These units for other `[T, N, C]` readings, which may go below zero or differ in size."""
         non_negative = self.non_negative & ~np.reshape((values < 0).any(axis=(0, 1)), (-1, 1))
-        change = Scaler.fit(values, axis=(0, 1)).scale.reshape(-1, 1) / self.scale
+        read = np.flatnonzero(~np.isnan(values).all((1, 2)))
+        rows = read[evidence.sample(len(read), max(_BLOCK_CELLS // values[0].size, _LEAST_ROWS))]
+        change = Scaler.fit(values[rows], axis=(0, 1)).scale.reshape(-1, 1) / self.scale
         levelled = self.proportional and non_negative.all()
         unlike = (np.abs(np.log10(change)) > 1).any() or (not levelled and _unlike_swings(values))
         return replace(self, non_negative=non_negative, unlike=bool(self.unlike or unlike))
@@ -149,15 +159,24 @@ class Units:
         seen = raw.target
         if raw.regression is not None:
             seen = first_known(seen, raw.regression.clamp(min=0))
-        evidence = (shape * ~seen.isnan()).sum(-1, keepdim=True)
-        ratio = (seen.nansum(-1, keepdim=True) / (evidence * prior)).log().nan_to_num(0, 0, 0)
+        weight = (shape * ~seen.isnan()).sum(-1, keepdim=True)
+        grain = 0.0 if self.grain is None else torch.tensor(self.grain)
+        ratio = (seen.nansum(-1, keepdim=True) + grain) / (weight * prior + grain)
+        ratio = ratio.log().nan_to_num(0, 0, 0)
         # A ratio that chance could explain is left for the network to judge.
-        belief = ratio.square() / (ratio.square() + _CHANCE / evidence)
+        belief = ratio.square() / (ratio.square() + _CHANCE / weight)
         return prior * (ratio * belief).exp(), shapes
 
 
 def _range(values: np.ndarray) -> list[np.ndarray]:
     return [np.nan_to_num(extreme.reduce(values, axis=(0, 1))) for extreme in (np.fmin, np.fmax)]
+
+
+def _grain(values: np.ndarray) -> np.ndarray:
+    """`[C, 1]`: the mean positive reading, times the share of the readings that are 0."""
+    zeros, positive = ((x).sum((0, 1)) for x in (values == 0, values > 0))
+    mean = values.sum((0, 1), where=values > 0) / np.maximum(positive, 1)
+    return (mean * zeros / np.maximum(zeros + positive, 1))[:, None]
 
 
 def _size_model(level: np.ndarray, attributes: pd.DataFrame, proportional: bool) -> SizeModel:
@@ -187,7 +206,8 @@ def _odd_size(raw: Episode) -> Tensor:
 def _unlike_swings(values: np.ndarray) -> bool:
     """Whether, in some channel, one series varies far more than another."""
     varies = (np.fmax.reduce(values) > np.fmin.reduce(values)) & ((~np.isnan(values)).sum(0) >= 8)
-    deviation = Scaler.fit(values, axis=0).scale[0]
+    blocks = np.array_split(values, 1 + values.size // _BLOCK_CELLS, 1)
+    deviation = np.concatenate([Scaler.fit(block, axis=0).scale[0] for block in blocks])
     least = np.min(deviation, axis=0, where=varies, initial=np.inf)
     return bool((np.max(deviation, axis=0, where=varies, initial=0) > _UNLIKE * least).any())
 

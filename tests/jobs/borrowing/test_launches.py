@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 
 import stgraph as sg
+from stgraph.baselines import growth
 from stgraph.data.calendars import holiday_inputs
 from stgraph.data.shop import simulate_shop
 from stgraph.data.sizes import SizeModel
+from stgraph.jobs.borrowing import splits
 from stgraph.jobs.borrowing.methods.network import Network
 
 CURVE = np.array([0.2, 0.9, 2.0, 1.5, 1.0, 0.7])
@@ -54,7 +56,35 @@ def test_evaluation_replays_real_launches_and_reads_nothing_after_their_origins(
     assert "14 of them were real launches" in result.protocol
     scores = result.scores["RMSE"]
     assert scores["launch-curve"] < scores["reference-mean"] / 3
-    assert scores["again"] == pytest.approx(scores["launch-curve"], rel=0.2)
+    assert scores["again"] == pytest.approx(scores["launch-curve"], rel=0.1)
+
+
+def test_the_later_launches_are_replayed_and_their_intervals_hold(launches):
+    result = sg.evaluate(quick(steps=0), launches, test=0.3, history=[0, 2])
+    assert 80 < result.coverage < 98
+
+
+def test_a_first_week_that_is_only_a_part_of_one_says_little():
+    rng, ages = np.random.default_rng(0), np.arange(8)
+    sales = rng.normal(size=(100, 1)) * (ages > 0) + 0.3 * rng.normal(size=(100, 8))
+    rows = np.dstack([np.ones_like(sales), sales])
+    assert growth.fit_variances(rows, ages, growth.Widths(1, 0, 0, 0)).opening < 0.3
+
+
+def test_one_sale_or_none_moves_the_level_of_a_slow_seller_only_a_little():
+    data = shop_of(np.random.default_rng(0).poisson(0.1, (200, 30)), freq="D")
+    model, levels = quick(method="network", steps=0).fit(data), []
+    for sold in (0, 1):
+        data.values[:, 0], data.values[-1, 0] = np.nan, sold
+        query = model._query(data, ["P000"], None)[0]
+        levels.append(float(query.database.batch(query.windows, model._task.search).offset))
+    assert levels[0] <= levels[1] < 2.5 * levels[0]
+
+
+def test_validation_rows_are_spread_over_the_later_half():
+    held = splits._held_rows(1000, 12, np.random.default_rng(0)).numpy()
+    assert held[-1] and not held[:490].any() and held.mean() == pytest.approx(0.15, abs=0.01)
+    assert np.count_nonzero(np.diff(held * 1) == 1) >= 6
 
 
 def test_launches_that_sell_like_any_product_need_no_curve():
@@ -62,14 +92,14 @@ def test_launches_that_sell_like_any_product_need_no_curve():
 
 
 def test_held_out_series_teach_neither_the_sizes_nor_the_network(monkeypatch):
-    splits, sized, real = [], [], SizeModel.fit
-    monkeypatch.setattr(Network, "fit", lambda _, split, run: splits.append(split) or 1 / 0)
+    made, sized, real = [], [], SizeModel.fit
+    monkeypatch.setattr(Network, "fit", lambda _, split, run: made.append(split) or 1 / 0)
     monkeypatch.setattr(
         SizeModel, "fit", lambda *x: sized.append((x[0].index, real(*x))) or sized[-1][1]
     )
     with pytest.raises(ZeroDivisionError):
         quick().fit(simulate_shop())
-    examples, folds = splits[0].data, splits[0].folds
+    examples, folds = made[0].data, made[0].folds
     held = {series for fold in folds for series in fold.query.windows.series.tolist()}
     taught = examples.sampler.draw(2000, np.random.default_rng(0)).series.tolist()
     assert len(held) >= 9 and not held.intersection(taught)
@@ -123,14 +153,17 @@ def test_a_sentinel_in_one_lender_spoils_no_forecast():
     with pytest.warns(sg.DataWarning):
         found = quick().fit(dirty).predict(dirty, ["P04", "P01"], level=90)
     other, numbers = found["sensor"] == "P04", ["estimate", "lower", "upper"]
-    np.testing.assert_allclose(found.loc[other, numbers], expected.loc[other, numbers], rtol=0.1)
+    moved = (found[numbers] - expected[numbers]).abs().div(expected["estimate"], axis=0)
+    assert (moved[other] < 0.05).all(axis=None)
     assert set(found["flag"][~other]) == {"suspect"} and set(found["flag"][other]) == {""}
 
 
 def test_intermittent_sales_add_up():
     rng = np.random.default_rng(0)
     data = shop_of(rng.poisson(rng.uniform(0.1, 0.6, 80), (300, 80)), freq="D")
-    result = sg.evaluate(quick(horizon=7, steps=60), data, history=[7], stride=4)
+    # Half of them play new ones, as a few may sell more or less than the rest by chance.
+    options = {"new": data.ids[::2], "history": [7], "stride": 4}
+    result = sg.evaluate(quick(horizon=7, steps=60), data, **options)
     cells = result.predictions_of(["default"])
     assert cells["estimate"].sum() == pytest.approx(cells["truth"].sum(), rel=0.1)
     assert (cells["upper"] > cells["lower"]).all() and result.coverage > 86

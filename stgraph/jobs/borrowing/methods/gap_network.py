@@ -26,15 +26,17 @@ from stgraph.training.schedule import Schedule
 
 build_cell_retime = architecture("cell-retime", CellReTime)
 
-_BATCH = 512
+_LEAST_BATCH, _MOST_BATCH = 512, 1536
+_READINGS_PER_EXAMPLE = 2500  # of a batch
 _LEAST_STEPS, _MOST_STEPS = 100, 2000
-_READINGS_PER_STEP = 200
+_READINGS_PER_STEP = 100
 _MOST_MASKS = 24
 _CELLS_PER_MASK = 250_000
 _PASSES = 2  # over the pool, where the data can fill it
 _MEAN_WEIGHT, _SQUARED_REACH = 0.015, 50.0
+_GRAIN = 1 / 16  # features wait in the pool as bytes, since more examples gain more than digits
 _HEAVIEST = 30.0  # times the mean weight
-_CELLS_PER_PASS, _BYTES_PER_CELL = 2048, 8192
+_CELLS_PER_PASS, _BYTES_PER_CELL = 1024, 8192
 _TIME_SHARE = 0.8
 _CENTRING_CELLS, _CENTRING_ROUNDS = 200_000, 5
 
@@ -82,21 +84,24 @@ class GapNetwork(Network):
     def _train_cells(
         self, fitted: CellNetwork, data: GapExamples, folds: Sequence[Fold], run: Run
     ) -> CellNetwork:
-        steps = self.steps
+        steps, readings = self.steps, np.count_nonzero(data.labels)
+        size = int(np.clip(readings // _READINGS_PER_EXAMPLE, _LEAST_BATCH, _MOST_BATCH))
         if steps is None:
-            usual = np.count_nonzero(data.labels) // _READINGS_PER_STEP
+            usual = readings // _READINGS_PER_STEP
             steps = int(np.clip(usual, _LEAST_STEPS, _MOST_STEPS * min(2 - 2 * data.new_share, 1)))
         if run.out_of_time() or not steps:
             return fitted
-        wanted = steps * _BATCH // _PASSES
+        wanted = steps * size // _PASSES
         pool = learning.fill_pool(_examples(data, wanted, run), wanted, run)
         if not pool:
             return fitted
         pool[-1] = (pool[-1] / pool[-1].mean()).clamp(max=_HEAVIEST)
 
         def loss(model: CellReTime, rows: Tensor) -> Tensor:
-            own, references, truth, lowest, plain, _, weight = (part[rows].float() for part in pool)
-            outputs = model(own, references)
+            own, references, truth, lowest, plain, _, weight = (
+                part.index_select(0, rows) for part in pool
+            )
+            outputs = model(own * _GRAIN, references * _GRAIN)
             errors = truth - outputs[1:]
             # At the lowest reading, such as no rain, any quantile below it is right.
             quantiles = errors * ~((truth <= lowest + 1e-3) & (errors > 0))
@@ -110,10 +115,11 @@ class GapNetwork(Network):
             warmup=0.03,
             weight_decay=0.05,
             average=0.98,
-            rounds=5,
+            rounds=3,
+            bfloat16=True,
             optimizer=Muon,
         )
-        batches = learning.draws(pool, _BATCH, run)
+        batches = learning.draws(pool, size, run)
         options = {"stage": "training on gaps", "time_share": _TIME_SHARE}
         history = train(fitted.network, batches, loss, check, schedule, run, **options)  # type: ignore[arg-type]
         if history.best_step:
@@ -127,7 +133,7 @@ def _centre_mean(network: CellReTime, pool: Sequence[Tensor]) -> None:
     own, references, _, _, truth, floor, weight = (part[::stride] for part in pool)
     with full_precision():
         pairs = zip(own.split(_CELLS_PER_PASS), references.split(_CELLS_PER_PASS), strict=True)
-        mean = torch.cat([network(x.float(), each.float())[0] for x, each in pairs])
+        mean = torch.cat([network(x * _GRAIN, each * _GRAIN)[0] for x, each in pairs])
         shift = torch.zeros_like(mean[0])
         for _ in range(_CENTRING_ROUNDS):
             shift += ((truth - (mean + shift).maximum(floor)) * weight).sum() / weight.sum()
@@ -162,8 +168,12 @@ def _examples(data: GapExamples, wanted: int, run: Run) -> Iterator[list[Tensor]
                 (floor[query.channel] - first) / spread,
                 spread * size[line],
             ]
-            inputs = [torch.from_numpy(x).half() for x in (features.own, features.references)]
+            inputs = map(_as_bytes, (features.own, features.references))
             yield [*inputs, *(torch.from_numpy(x).float() for x in targets)]
+
+
+def _as_bytes(features: np.ndarray) -> Tensor:
+    return (torch.from_numpy(features) / _GRAIN).round_().clamp_(-127, 127).to(torch.int8)
 
 
 def _sizes(history: History, series: int, channels: int) -> np.ndarray:
