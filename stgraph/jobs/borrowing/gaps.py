@@ -33,6 +33,18 @@ class GapDatabase(Database):
         super().__init__(*args, **options)
         self.length, self._search = length, search
         self._regressions: dict[Search, NeighbourRegression] = {}
+        self._hidden: np.ndarray | None = None
+
+    def hide(self, cells: np.ndarray) -> None:
+        """Before anything is read: take `cells [series, channel, row]` as missing."""
+        self._hidden = cells
+
+    @cached_property
+    def padded(self) -> Tensor:
+        found = super().padded
+        if self._hidden is not None:
+            found[:-1, :, 1:-1].masked_fill_(torch.from_numpy(self._hidden), torch.nan)
+        return found
 
     @cached_property
     def history(self) -> History:
@@ -59,6 +71,8 @@ class GapDatabase(Database):
             found = np.empty((len(wanted), self.rows))
             found[: len(series)] = data.values[:, self.columns[series], channel].T
             found[np.flatnonzero(self.columns[series] < 0)] = np.nan
+            if self._hidden is not None:
+                found[: len(series)][self._hidden[series, channel]] = np.nan
             for place in range(len(series), len(wanted)):
                 found[place] = inputs[wanted[place] - lines.size]
             return found
@@ -94,13 +108,11 @@ class GapDatabase(Database):
         return Presence(self.observed)
 
     @cached_property
-    def _nearest(self) -> tuple[Tensor, Tensor]:
-        """Like `padded`: the row of the last reading up to each step, and of the first from it."""
-        rows, missing = torch.arange(-1, self.rows + 1, dtype=torch.int32), self.padded.isnan()
-        return (
-            rows.masked_fill(missing, -1).cummax(-1).values,
-            rows.masked_fill(missing, self.rows).flip(-1).cummin(-1).values.flip(-1),
-        )
+    def _gaps(self) -> tuple[Tensor, Tensor]:
+        """Where each run of missing cells begins and ends in the flattened `padded`."""
+        missing = self.padded.isnan().numpy().ravel()
+        edges = np.flatnonzero(np.diff(missing, prepend=False, append=False))
+        return torch.from_numpy(edges[::2].copy()), torch.from_numpy(edges[1::2].copy())
 
     def _regression(self, search: Search) -> NeighbourRegression:
         if search not in self._regressions:
@@ -130,9 +142,13 @@ class GapDatabase(Database):
 
     def readings_around(self, series: Tensor, before: Tensor, after: Tensor) -> Tensor:
         """Rows `[B, C, 2]` of the last reading up to `before` and the first from `after` on."""
-        sides = zip(self._nearest, (before, after), strict=True)
-        rows = [table[series, :, row.clamp(-1, self.rows) + 1] for table, row in sides]
-        return torch.stack(rows, -1).long()
+        line = series[:, None] % len(self.padded) * self.channels + torch.arange(self.channels)
+        origin = (line * (self.rows + 2) + 1)[..., None]
+        cell = origin + torch.stack([before, after], -1).clamp(-1, self.rows)[:, None]
+        starts, ends = self._gaps
+        gap = torch.searchsorted(starts, cell, right=True) - 1
+        beyond = torch.stack([starts[gap[..., 0]] - 1, ends[gap[..., 1]]], -1)
+        return (beyond.where(cell < ends[gap], cell) - origin).clamp(-1, self.rows)
 
     def _normalise(
         self, raw: Episode, windows: TargetWindows, references: Tensor

@@ -14,7 +14,7 @@ from stgraph.jobs.borrowing.gaps import GapDatabase
 from stgraph.jobs.borrowing.search import Search
 from stgraph.training.memory import piece_size
 
-_PIECE_CELLS = 1 << 16
+_PIECE_CELLS = 1 << 15
 _FALLBACK_WEIGHT = 1e-9
 _BYTES_PER_BATCH = 1 << 25  # in the network
 _CPU = torch.device("cpu")

@@ -9,7 +9,7 @@ from stgraph.data.geometry import coordinate_columns
 from stgraph.data.sensor_data import SensorData
 from stgraph.training.run import Run
 
-_MOST_CELLS = 10_000_000
+_MOST_CELLS = 4_000_000
 _MOST_SERIES = 4000
 _CELLS_A_SECOND = 50_000  # of max_time, which leaves most of it for training
 _SERIES_A_SECOND = 50

@@ -32,13 +32,15 @@ class CellSet:
 
     @cached_property
     def _flat(self) -> np.ndarray:
-        return np.flatnonzero(self._mask.numpy())
+        return np.flatnonzero(self._mask.numpy()).astype(
+            np.min_scalar_type(-1 - self._mask.numel())
+        )
 
     def __len__(self) -> int:
         return int(self._count)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        series, row = np.divmod(rng.choice(self._flat, count), self._mask.shape[1])
+        series, row = np.divmod(rng.choice(self._flat, count).astype(np.int64), self._mask.shape[1])
         return torch.from_numpy(series), torch.from_numpy(row)
 
     def draw_from(self, series: Tensor, rng: np.random.Generator) -> Tensor:
@@ -46,9 +48,10 @@ class CellSet:
         if not len(self):
             return torch.full_like(series, -1)
         rows = self._mask.shape[1]
-        first, end = (np.searchsorted(self._flat, (series.numpy() + i) * rows) for i in (0, 1))
+        bounds = (series.numpy() + np.arange(2)[:, None]) * rows
+        first, end = np.searchsorted(self._flat, bounds.astype(self._flat.dtype))
         chosen = self._flat.take(rng.integers(first, np.maximum(end, first + 1)), mode="clip")
-        return torch.from_numpy(np.where(end > first, chosen % rows, -1))
+        return torch.from_numpy(np.where(end > first, chosen.astype(np.int64) % rows, -1))
 
     def contain(self, series: Tensor, steps: Tensor) -> Tensor:
         """Whether `series [B]` at `steps [B, T]` is in the set."""

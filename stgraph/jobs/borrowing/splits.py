@@ -177,7 +177,8 @@ def for_gaps(data: SensorData, make: Callable[..., GapTask], run: Run) -> tuple[
     task = make(units=final)
 
     def hide(mask: np.ndarray, keys: np.ndarray) -> GapQuery:
-        masked = task.database(_hidden(database, mask), list(database.ids[database.lends.numpy()]))
+        masked = task.database(database.data, list(database.ids[database.lends.numpy()]))
+        masked.hide(mask)
         masked.relate_like(database)
         return GapQuery(masked, keys)
 

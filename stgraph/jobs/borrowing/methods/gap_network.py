@@ -27,7 +27,7 @@ from stgraph.training.schedule import Schedule
 build_cell_retime = architecture("cell-retime", CellReTime)
 
 _LEAST_BATCH, _MOST_BATCH = 512, 1536
-_READINGS_PER_EXAMPLE = 2500  # of a batch
+_READINGS_PER_EXAMPLE = 2000  # of a batch
 _LEAST_STEPS, _MOST_STEPS = 100, 2000
 _READINGS_PER_STEP = 100
 _MOST_MASKS = 24
@@ -146,30 +146,35 @@ def _examples(data: GapExamples, wanted: int, run: Run) -> Iterator[list[Tensor]
     The first pair is in z-scores, for the quantiles, and the second in the user's units.
     Each mask is filled just as `predict` would fill it, so no regression has seen its labels.
     """
-    rng, values = run.rng(3), data.database.values.numpy()
-    floor = np.where(data.database.extremes[0] < 0, -np.inf, 0.0)
+    rng = run.rng(3)
     for _ in range(_MOST_MASKS):
         mask = data.outages.draw(rng)
-        whole = data.hide(mask, some_gaps(mask & data.labels, min(wanted, _CELLS_PER_MASK), rng))
-        history = whole.database.history
-        whole = GapQuery(whole.database, whole.keys[whole.has_history])
-        if not len(whole.keys):
-            continue
-        size = _sizes(history, *values.shape[:2])
-        for query in whole.pieces():
-            features, line = query.features, query.line
-            truth = values[query.series, query.channel, query.row]
-            z = np.stack([history.z_scores(truth, line), features.ends[:, 0]])
-            first, spread = query.first_estimate
-            # The mean is learned in the user's units, as that of square roots would be too low.
-            targets = [
-                *(z - features.estimate) / features.spread,
-                (truth - first) / spread,
-                (floor[query.channel] - first) / spread,
-                spread * size[line],
-            ]
-            inputs = map(_as_bytes, (features.own, features.references))
-            yield [*inputs, *(torch.from_numpy(x).float() for x in targets)]
+        keys = some_gaps(mask & data.labels, min(wanted, _CELLS_PER_MASK), rng)
+        yield from _examples_of(data.hide(mask, keys), data)
+
+
+def _examples_of(whole: GapQuery, data: GapExamples) -> Iterator[list[Tensor]]:
+    values = data.database.values.numpy()
+    floor = np.where(data.database.extremes[0] < 0, -np.inf, 0.0)
+    history = whole.database.history
+    whole = GapQuery(whole.database, whole.keys[whole.has_history])
+    if not len(whole.keys):
+        return
+    size = _sizes(history, *values.shape[:2])
+    for query in whole.pieces():
+        features, line = query.features, query.line
+        truth = values[query.series, query.channel, query.row]
+        z = np.stack([history.z_scores(truth, line), features.ends[:, 0]])
+        first, spread = query.first_estimate
+        # The mean is learned in the user's units, as that of square roots would be too low.
+        targets = [
+            *(z - features.estimate) / features.spread,
+            (truth - first) / spread,
+            (floor[query.channel] - first) / spread,
+            spread * size[line],
+        ]
+        inputs = map(_as_bytes, (features.own, features.references))
+        yield [*inputs, *(torch.from_numpy(x).float() for x in targets)]
 
 
 def _as_bytes(features: np.ndarray) -> Tensor:
