@@ -95,6 +95,13 @@ class ReTime(nn.Module):
             return self._synthesise(episode)[None]
         return self._correct(self.alignment(episode))
 
+    @torch.no_grad()
+    def damp(self, share: float) -> Self:
+        """Keep only this share of the correction to the mean and the median, with `quantiles`."""
+        for weights in self.head[-1].parameters():
+            weights[: len(weights) // 2] *= share
+        return self
+
     def _correct(self, inputs: Aligned) -> Tensor:
         target = self.embed_target(inputs.target)
         target = target + position_encoding(target)

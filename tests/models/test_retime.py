@@ -103,3 +103,14 @@ def test_it_learns_to_forecast_from_an_earlier_period(build):
         optimiser.step()
         losses.append(loss.item())
     assert sum(losses[-10:]) / 10 < losses[0] / 3
+
+
+def test_damping_scales_the_correction_and_keeps_the_width_of_the_quantiles():
+    torch.manual_seed(0)
+    model = ReTime(quantiles=True)
+    episode = Episode(torch.randn(2, 1, 6), torch.randn(2, 1, 1, 3, 6), torch.rand(2, 3))
+    first = model.distribution(episode)
+    torch.nn.init.normal_(model.head[-1].weight)
+    whole, half = model.distribution(episode), model.damp(0.5).distribution(episode)
+    torch.testing.assert_close(half[:2], (first[:2] + whole[:2]) / 2)
+    torch.testing.assert_close(half[3] - half[2], whole[3] - whole[2])

@@ -1,5 +1,6 @@
 """The default's ReTime, which corrects a first estimate from aligned references."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -31,6 +32,7 @@ _CELLS_PER_STEP = 12  # of the data: about one pass, so that small data fit in s
 _DRAWN_AT_ONCE = 1024
 _SQUARED_REACH = 8.0
 _QUANTILE_WEIGHT = 0.3
+_DAMPING = (1.0, 0.5)  # the shares of the correction that validation tries
 _TIME_SHARE = 0.85  # the rest is for calibration
 
 
@@ -123,10 +125,19 @@ class Network(Method[Examples, Query]):
             rounds=6,
             optimizer=adamw if network.alignment is None else Muon,
         )
-        batches = learning.draws(pool, size, run)
+        batches, damps = learning.draws(pool, size, run), forecasts and network.quantiles
+
+        def best_damped(model: ReTime) -> tuple[float, float]:
+            """Few dates are soon learned by heart, and then a part of the correction does best."""
+            assert check is not None
+            return min((check(copy.deepcopy(model).damp(part)), part) for part in _DAMPING)
+
+        judge = (lambda model: best_damped(model)[0]) if check and damps else check
         history = train(
-            network, batches, loss, check, schedule, run, time_share=_TIME_SHARE * share
+            network, batches, loss, judge, schedule, run, time_share=_TIME_SHARE * share
         )
+        if check and damps and history.best_step:
+            network.damp(best_damped(network)[1])
         return replace(fitted, steps=history.steps)
 
 
