@@ -51,7 +51,8 @@ class GapDatabase(Database):
         """Its lines are the channels of each series in turn, and then the known inputs."""
         data, channels, count = self.data, self.channels, len(self.ids)
         lines = np.arange(count * channels).reshape(count, channels)
-        own, inputs = [np.roll(lines, -shift, 1) for shift in range(1, channels)], []
+        own = [np.roll(lines, -shift, 1) for shift in range(1, channels)]
+        inputs: list[np.ndarray] = []
         for name in data.inputs.columns if data.inputs else ():
             column = data.inputs.at(name, data.times, list(self.ids)).T  # type: ignore[union-attr]
             first = lines.size + len(inputs)

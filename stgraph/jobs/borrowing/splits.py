@@ -183,7 +183,7 @@ def for_gaps(data: SensorData, make: Callable[..., GapTask], run: Run) -> tuple[
         return GapQuery(masked, keys)
 
     share = _new_share(database)
-    keys = [some_gaps(mask, cells, rng) for mask in masks]
+    keys = [some_gaps(mask, cells, rng, _MOST_LINES) for mask in masks]
     newcomers, windows = GapSampler(database, held, held, 1.0), None
     labels = ~(missing | in_gaps)
     # Among unlike series a new one's size is a guess, whose errors would swamp all others.
@@ -219,11 +219,13 @@ def _new_share(database: GapDatabase) -> float:
     return float(np.clip(share, _LEAST_NEW_SHARE, _MOST_NEW_SHARE))
 
 
-def some_gaps(mask: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """The keys of about `most` cells of `mask`, in whole gaps of a bounded number of lines."""
+def some_gaps(
+    mask: np.ndarray, most: int, rng: np.random.Generator, most_lines: float = np.inf
+) -> np.ndarray:
+    """The keys of about `most` cells of `mask`, in whole gaps of about `most_lines` lines."""
     keys = np.flatnonzero(mask)
     lines = len(mask.reshape(-1, mask.shape[-1]))
-    chosen = rng.random(lines) < _MOST_LINES / lines
+    chosen = rng.random(lines) < most_lines / lines
     keys = keys[chosen[keys // mask.shape[-1]]]
     gap = np.cumsum(np.diff(keys, prepend=-2) > 1)
     return keys[rng.random(len(keys) + 1)[gap] * len(keys) < most]

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import stgraph as sg
+from stgraph.baselines.history.regression import History
 from stgraph.data.simulate import simulate_network
 from stgraph.jobs.borrowing.methods.gap_network import GapNetwork
 from stgraph.jobs.borrowing.sample import affordable
@@ -313,6 +314,28 @@ def test_totals_add_readings_and_estimates(gappy, model):
 def test_constant_readings_are_filled_with_themselves(level):
     data = punch(network_of(np.full((80, 4), level)), np.s_[10:20, 0], np.s_[40])
     np.testing.assert_allclose(quick().fit(data).predict(data)["estimate"], level, atol=1e-4)
+
+
+def test_the_readings_around_a_span_are_found_across_gaps_and_ends(gappy, model):
+    database = model._task.database(gappy)
+    rows = torch.arange(-3, database.rows + 3)
+    for series, values in enumerate(database.values[:, 0]):
+        read = np.r_[-1, np.flatnonzero(~values.isnan()), database.rows]
+        inside = rows.clamp(-1, database.rows)
+        expected = read[np.searchsorted(read, inside, "right") - 1], read[read.searchsorted(inside)]
+        found = database.readings_around(torch.full_like(rows, series), rows, rows)
+        np.testing.assert_array_equal(found[:, 0].T, expected)
+
+
+def test_a_regression_on_compressed_lines_follows_what_jams_would_hide():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=2000) + 0.2 * rng.normal(size=(3, 2000))
+    values -= 60 * (rng.random(values.shape) < 0.05)
+    lines, none = np.arange(3), np.zeros((3, 0), int)
+    history = History(values.__getitem__, 2000, [], lines >= 0, none, none, lines < 0)
+    estimates = history.fit(lines)[0], history.expanded(history.fit_calm(lines), lines[:, None])
+    plain, calm = (np.median(np.abs(x - history.inner[lines])) for x in estimates)
+    assert calm < plain / 2
 
 
 def test_a_large_network_is_fitted_on_a_group_of_neighbours():
