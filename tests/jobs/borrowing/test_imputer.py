@@ -320,9 +320,12 @@ def test_the_readings_around_a_span_are_found_across_gaps_and_ends(gappy, model)
     database = model._task.database(gappy)
     rows = torch.arange(-3, database.rows + 3)
     for series, values in enumerate(database.values[:, 0]):
-        read = np.r_[-1, np.flatnonzero(~values.isnan()), database.rows]
-        inside = rows.clamp(-1, database.rows)
-        expected = read[np.searchsorted(read, inside, "right") - 1], read[read.searchsorted(inside)]
+        read = np.r_[-1, np.flatnonzero(~values.isnan().numpy()), database.rows]
+        before, after = (
+            rows.numpy().clip(-1, database.rows - 1),
+            rows.numpy().clip(0, database.rows),
+        )
+        expected = read[read.searchsorted(before, "right") - 1], read[read.searchsorted(after)]
         found = database.readings_around(torch.full_like(rows, series), rows, rows)
         np.testing.assert_array_equal(found[:, 0].T, expected)
 

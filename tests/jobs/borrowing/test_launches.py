@@ -149,12 +149,12 @@ def test_a_sentinel_in_one_lender_spoils_no_forecast():
     clean = simulate_shop(30)
     dirty = clean.with_values(clean.values.copy())
     dirty.values[[20, 75, 137], 0] = -888
+    clean.values[[20, 75, 137], 0] = np.nan
     expected = quick().fit(clean).predict(clean, ["P04", "P01"], level=90)
     with pytest.warns(sg.DataWarning):
         found = quick().fit(dirty).predict(dirty, ["P04", "P01"], level=90)
     other, numbers = found["sensor"] == "P04", ["estimate", "lower", "upper"]
-    moved = (found[numbers] - expected[numbers]).abs().div(expected["estimate"], axis=0)
-    assert (moved[other] < 0.05).all(axis=None)
+    np.testing.assert_allclose(found[numbers], expected[numbers], rtol=1e-6)
     assert set(found["flag"][~other]) == {"suspect"} and set(found["flag"][other]) == {""}
 
 
