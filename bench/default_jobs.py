@@ -21,6 +21,11 @@ JOBS = {
 }
 
 
+def asks(job: str, data: sg.SensorData, places: Any) -> dict[str, Any]:
+    """What `predict` needs beside the data."""
+    return {"krige": {"at": places}, "coldstart": {"ids": data.ids[:20]}}.get(job, {})
+
+
 def _cost(call: Callable[[], Any], device: torch.device) -> dict[str, float]:
     """Each job ends by reading its result back, so the clock covers the GPU's work."""
     if device.type == "cuda":
@@ -38,10 +43,9 @@ def run(job: str, options: argparse.Namespace) -> None:
     data, places = sg.simulate_network(**size)
     estimator, settings = JOBS[job]
     model = getattr(sg, estimator)(**settings, steps=6 if options.quick else None)
-    asks = {"krige": {"at": places}, "coldstart": {"ids": data.ids[:20]}}.get(job, {})
     stages = {
         "fit": lambda: model.fit(data),
-        "predict": lambda: model.predict(data, level=90, **asks),
+        "predict": lambda: model.predict(data, level=90, **asks(job, data, places)),
     }
     store = Store(f"job-{job}", device, options.out)
     for stage, call in stages.items():

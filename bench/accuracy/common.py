@@ -67,11 +67,13 @@ def honesty(name: str, evaluation: Any) -> None:
 
 
 def store(name: str, rows: Sequence[dict[str, Any]], keys: Sequence[str]) -> pd.DataFrame:
-    """Merge `rows` into results/accuracy-NAME.csv, replacing those with the same `keys`."""
-    path = RESULTS / f"accuracy-{name}.csv"
+    return merge(RESULTS / f"accuracy-{name}.csv", rows, keys)
+
+
+def merge(path: Path, rows: Sequence[dict[str, Any]], keys: Sequence[str]) -> pd.DataFrame:
+    """Add `rows` to a CSV file, in place of those with the same `keys`."""
     earlier = [pd.read_csv(path)] if path.exists() else []
     table = pd.concat([*earlier, pd.DataFrame(rows)]).drop_duplicates(list(keys), keep="last")
     table = table.sort_values(list(keys))
-    RESULTS.mkdir(exist_ok=True)
     table.to_csv(path, index=False, float_format="%.6g")
     return table

@@ -17,14 +17,20 @@ _OWN_EVIDENCE = 60.0  # readings' worth of belief that an input acts on a series
 
 
 def decayed_sums(
-    values: np.ndarray, ends: np.ndarray, timescales: Sequence[float], reach: int
+    values: np.ndarray,
+    ends: np.ndarray,
+    timescales: Sequence[float],
+    reach: int,
+    *,
+    aged: bool = False,
 ) -> np.ndarray:
     """`[timescale, end, N]`: sums over the `reach` rows up to each of the ascending `ends`.
 
-    Each row back counts for `1 - 1 / timescale` of the one after it.
+    Each row back counts for `1 - 1 / timescale` of the one after it and, if `aged`, is multiplied
+    by how far back it lies.
     """
-    decay = 1 - 1 / np.array(timescales)[:, None]
-    kernels = np.pad(decay ** np.arange(reach), ((0, 0), (1, 1))).astype(np.float32)
+    decay, back = 1 - 1 / np.array(timescales)[:, None], np.arange(reach)
+    kernels = np.pad(decay**back * back**aged, ((0, 0), (1, 1))).astype(np.float32)
     kernels[kernels < _TINY] = 0  # denormal numbers are slow
     sums = np.empty((len(timescales), len(ends), values.shape[1]), np.float32)
     start = 0

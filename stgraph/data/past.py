@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,19 @@ from stgraph.data.sensor_data import SensorData
 from stgraph.data.timeline import future_times
 
 _BLOCK_CELLS, _LEAST_COLUMNS = 250_000, 32
+
+
+@dataclass(frozen=True)
+class _Gathered:
+    """`values [T, N, C]` at `rows` of the same shape, looked up only where it is indexed."""
+
+    values: np.ndarray
+    rows: np.ndarray
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        others = np.indices(self.values.shape[1:], sparse=True)
+        sensor, channel = (np.broadcast_to(x, self.values.shape)[index] for x in others)
+        return self.values[self.rows[index].clip(0), sensor, channel]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,30 +55,33 @@ class Past:
         """What was known after the first `rows` rows."""
         times = self.times[: len(self.times) - len(self) + rows]
         head = replace(self, values=self.values[:rows], times=times)
-        vars(head).update(latest_row=self.latest_row[:rows], latest=self.latest[:rows])
+        vars(head).update(latest_row=self.latest_row[:rows], complete=self.complete)
         return head
 
-    def only(self, columns: np.ndarray) -> "Past":
+    def only(self, columns: np.ndarray | slice) -> "Past":
         """Of these sensors, which ascend."""
-        if len(columns) == self.values.shape[1]:
+        if isinstance(columns, np.ndarray) and len(columns) == self.values.shape[1]:
             return self
         known = {name: x[:, columns] if x.shape[1] > 1 else x for name, x in self.known.items()}
         return Past(self.values[:, columns], self.times, self.freq, known)
 
     @cached_property
+    def complete(self) -> bool:
+        return not np.isnan(self.values).any()
+
+    @cached_property
     def latest_row(self) -> np.ndarray:
         """`[T, N, C]`: the row of the latest reading up to each row, or -1."""
         rows = np.arange(len(self), dtype=np.int32)[:, None, None]
-        if not np.isnan(self.values).any():
+        if self.complete:
             return np.broadcast_to(rows, self.values.shape)
-        return np.maximum.accumulate(np.where(np.isnan(self.values), -1, rows))
+        found = np.where(np.isnan(self.values), -1, rows)
+        return np.maximum.accumulate(found, out=found)
 
-    @cached_property
-    def latest(self) -> np.ndarray:
-        """`[T, N, C]`: the latest reading up to each row, or NaN."""
-        if not np.isnan(self.values).any():
-            return self.values
-        return np.take_along_axis(self.values, self.latest_row.clip(0), 0)
+    @property
+    def latest(self) -> np.ndarray | _Gathered:
+        """`[T, N, C]`, to be indexed: the latest reading up to each row, or NaN."""
+        return self.values if self.complete else _Gathered(self.values, self.latest_row)
 
     @cached_property
     def extremes(self) -> tuple[np.ndarray, np.ndarray]:

@@ -195,8 +195,9 @@ class Profile:
         """`at` every stamp of the data given to `fit`, each from a profile that has not seen it.
 
         A model that trained on a profile holding its own target would trust the profile too much.
+        They are float16, as they would otherwise be the largest array of a fit.
         """
-        features = np.zeros((len(past.times), past.values.shape[1], 3), np.float32)
+        features = np.zeros((len(past.times), past.values.shape[1], 3), np.float16)
         if not self.effects:
             return features
         cycles = cycles_of(past.times, past.freq, self.periods)

@@ -1,5 +1,6 @@
 """TPGCN: forecasting with a graph that is learned for each window."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -33,6 +34,7 @@ class TPGCNConfig:
         fold_time: Embed the whole window as one step, so that a node has one state in place of
             one per step. That state starts from the node's pattern and reaches the head through
             pre-normalised residual layers, with no skip path.
+        lean: Leave out the inception's tanh and the residual maps of DPGC's keys.
         correct_last: Centre RevIN on the last value, and start with a head of zeros.
         revin_spread: What RevIN divides by, in place of each window's own deviation.
         pattern_*: The `width`, `blocks`, `dropout` and `join` of `Identification`.
@@ -56,6 +58,7 @@ class TPGCNConfig:
     dropout: float = 0.3
     fold_time: bool = False
     correct_last: bool = False
+    lean: bool = False
     revin_spread: float | None = None
     pattern_width: int = 32
     pattern_blocks: int = 3
@@ -169,12 +172,13 @@ class TPGCN(nn.Module):
             )
         self.queries = Linear(features, c.layers) if restart else None
 
+        sides = c.channels, c.channels
         self.temporal = nn.ModuleList(
-            GatedInception(c.channels, c.channels, c.widths, c.dilation_growth**layer)
+            GatedInception(*sides, c.widths, c.dilation_growth**layer, tanh=not c.lean)
             for layer in range(c.layers)
         )
         self.spatial = nn.ModuleList(
-            DPGC(c.channels, c.channels, depth=c.depth, dropout=c.dropout, restart=restart)
+            DPGC(*sides, depth=c.depth, dropout=c.dropout, restart=restart, mix_keys=not c.lean)
             for _ in range(c.layers)
         )
         if c.fold_time:
@@ -241,9 +245,15 @@ class TPGCN(nn.Module):
         context: Tensor | None = None,
         before: Tensor | None = None,
         known: Tensor | None = None,
+        *,
+        learn_graph: bool = True,
     ) -> Tensor:
-        """The forecast `[B, horizon, N, outputs]`. `Windows` describes the arguments."""
-        return self._run(Windows(x, mask, time_of_day, day_of_week, context, before, known))[0]
+        """The forecast `[B, horizon, N, outputs]`. `Windows` describes the inputs.
+
+        Without `learn_graph` no gradient reaches the graph, which shortens the backward pass.
+        """
+        windows = Windows(x, mask, time_of_day, day_of_week, context, before, known)
+        return self._run(windows, learn_graph)[0]
 
     def edge_probabilities(self, windows: Windows) -> Tensor:
         """`[B, N, N]`: at `[b, i, j]`, the probability that i receives from j.
@@ -303,13 +313,14 @@ class TPGCN(nn.Module):
         clock = windows.time_of_day, windows.day_of_week
         return self.identification(features, *(None if t is None else t[:, -1] for t in clock))
 
-    def _run(self, windows: Windows) -> tuple[Tensor, list[Tensor]]:
+    def _run(self, windows: Windows, learn_graph: bool = True) -> tuple[Tensor, list[Tensor]]:
         """The forecast, and each layer's restart weights."""
         x, mask = self._filled(windows)
         normalised = x
         if self.revin is not None:
             normalised, statistics = self.revin(x, mask)
-        transition = self._transition(x)
+        with nullcontext() if learn_graph else torch.no_grad():
+            transition = self._transition(x)
         features = self._features(x, normalised, mask, windows)
         pattern = self._pattern(features, windows)
         queries = [None] * self.config.layers

@@ -12,12 +12,14 @@ from stgraph.nn.transition import Transition, propagate
 class _Key(nn.Module):
     """A residual linear map, reduced to a scalar: `reduce(x + mix(x))`."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, mix: bool) -> None:
         super().__init__()
-        self.mix = nn.Linear(channels, channels, bias=False)
+        self.mix = nn.Linear(channels, channels, bias=False) if mix else None
         self.reduce = nn.Linear(channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.mix is None:
+            return self.reduce(x)
         # Composing the two maps first spares a channels x channels product at every node.
         weight = self.reduce.weight + self.reduce.weight @ self.mix.weight
         return F.linear(x, weight, self.reduce.bias)
@@ -30,6 +32,7 @@ class DPGC(nn.Module):
 
     Args:
         restart: False propagates only, with `b = 0`.
+        mix_keys: False leaves the residual map out of each key, which is linear either way.
     """
 
     def __init__(
@@ -40,12 +43,13 @@ class DPGC(nn.Module):
         depth: int = 2,
         dropout: float = 0.0,
         restart: bool = True,
+        mix_keys: bool = True,
     ) -> None:
         super().__init__()
         self.depth = depth
         keyed = range(depth if restart else 0)
-        self.neighbour_keys = nn.ModuleList(_Key(in_channels) for _ in keyed)
-        self.own_keys = nn.ModuleList(_Key(in_channels) for _ in keyed)
+        self.neighbour_keys = nn.ModuleList(_Key(in_channels, mix_keys) for _ in keyed)
+        self.own_keys = nn.ModuleList(_Key(in_channels, mix_keys) for _ in keyed)
         self.output = Linear((depth + 1) * in_channels, out_channels)
         self.dropout = Dropout(dropout)
 

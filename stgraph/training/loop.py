@@ -12,6 +12,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from stgraph.errors import bad_option
+from stgraph.training import memory
 from stgraph.training.clock import Clock
 from stgraph.training.learner import Learner
 from stgraph.training.progress import Report, showing_progress
@@ -108,6 +109,7 @@ def train(
         time_share: How much of the run's remaining time this stage may take.
     """
     run.has_trained = True
+    memory.keep_freed_pages()
     with contextlib.closing(Learner(model, loss, schedule, run)) as learner:
         judge = _Judge(learner.kept, validate)
         saved = run.checkpoint.get(stage) if run.checkpoint else None

@@ -14,6 +14,14 @@ _GPU_PIECE_SHARE = 1 / 16
 _MOST_PIECE_BYTES = 2**31  # far more than it takes to keep any GPU busy
 
 
+def keep_freed_pages() -> None:
+    """Stop glibc from returning a step's memory to the system, to fault it in again at the next.
+
+    It keeps up to twice the largest block that it has freed, if that was under 32 MiB.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
 def total_bytes(device: torch.device) -> int:
     """Of the device, not what is free: batches sized by it are then the same from run to run."""
     if device.type == "cuda":

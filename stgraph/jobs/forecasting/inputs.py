@@ -48,7 +48,7 @@ class KnownInputs:
     def __len__(self) -> int:
         return len(self.scalers)
 
-    def only(self, columns: np.ndarray) -> "KnownInputs":
+    def only(self, columns: np.ndarray | slice) -> "KnownInputs":
         """Of these sensors."""
         own = {name: x for name, x in self.scalers.items() if len(x.mean) > 1}
         return KnownInputs(

@@ -100,7 +100,8 @@ class NetworkForecasts:
             chosen, sampled = batch
             if model.graph is not None:
                 model.graph.train(sampled)
-            return compare(model(*source.inputs(chosen)), source.targets(chosen))
+            forecast = model(*source.inputs(chosen), learn_graph=sampled)
+            return compare(forecast, source.targets(chosen))
 
         return train(self.model, batches, loss, validate, setup.schedule, run, **stage)
 

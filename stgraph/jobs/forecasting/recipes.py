@@ -29,9 +29,12 @@ MOST_DENSE = 10_000  # sensors of a graph with an entry for every pair
 _FURTHER_RATE = 0.4  # of the peak
 _MOST_EDGES = 2**26  # in one batch: 256 MB for each [B, N, N] tensor
 _PAPER_EPOCHS = 100
-_DEFAULT_EPOCHS = 8
+_DEFAULT_EPOCHS = 6
 _DEFAULT_NODES_PER_BATCH = 3300
-_DEFAULT_STEPS = (200, 3_000)
+_DEFAULT_STEPS = (200, 2_000)
+_RATES = (1.5e-3, 1e-2)  # a high rate would learn a few windows by heart
+_WINDOWS_AT_TOP_RATE = 8_000
+_DECAY_PER_STEP = 1.8e-3  # of the weights, at the peak rate
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ class Setup:
     """A network and its training.
 
     Attributes:
-        sample_every: One step in this many trains on a sampled graph, the rest on the expected.
+        sample_every: One step in this many samples the graph and learns it. The rest take the
+            expected graph as it is.
         further: Steps on all the rows once validation is over, as a share of those before.
         time_share: Of the time that is left, for the steps before.
     """
@@ -118,6 +122,7 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Se
         dropout=0.0,
         fold_time=True,
         correct_last=True,
+        lean=True,
         revin_spread=max(math.sqrt(2 * variance), 0.02),
         pattern_width=96,
         pattern_blocks=1,
@@ -136,11 +141,12 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Se
         least, most = _DEFAULT_STEPS
         cost = max(1.0, batch * nodes / _DEFAULT_NODES_PER_BATCH)
         steps = max(least, round(min(most / cost, _DEFAULT_EPOCHS * examples / batch)))
+    rate = max(_RATES[0], _RATES[1] * min(1.0, examples / _WINDOWS_AT_TOP_RATE) ** 0.5)
     schedule = Schedule(
         steps=steps,
-        learning_rate=3e-3,
+        learning_rate=rate,
         warmup=0.02,
-        weight_decay=0.4,
+        weight_decay=_DECAY_PER_STEP / rate,
         average=0.995,
         rounds=max(1, min(10, steps // 20)),
         patience=4,

@@ -14,7 +14,8 @@ from stgraph.jobs.forecasting.inputs import RECENT_INPUTS, KnownInputs
 from stgraph.jobs.forecasting.scales import LogScale
 from stgraph.models.tpgcn import Windows
 
-_CELLS_PER_PASS = 2_000_000
+_CELLS_PER_PASS = 500_000
+_OLDEST = 1000  # steps; the network is told of no older reading
 
 
 @record("forecasting.encoding")
@@ -60,6 +61,21 @@ class Encoding:
         return self.scale.inverse(self.profile.target.inverse(scores))
 
 
+def _encoded(
+    encoding: Encoding, past: Past, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At `rows`: the latest readings' scores, where a reading is missing, and the target's age."""
+    scores = np.empty((len(rows), *past.values.shape[1:]), np.float32)
+    missing, age = np.empty(scores.shape, bool), np.empty(scores.shape[:2], np.int16)
+    size = max(1, _CELLS_PER_PASS // past.values[0].size)
+    for start in range(0, len(rows), size):
+        block = slice(start, start + size)
+        scores[block] = np.nan_to_num(encoding.scores(past.latest[rows[block]]), copy=False)
+        missing[block] = np.isnan(past.values[rows[block]])
+        age[block] = past.age(rows[block]).clip(max=_OLDEST)
+    return scores, missing, age
+
+
 class WindowSource:
     """The rows of `past` that forecasts from `origins` can reach, as z-scores.
 
@@ -81,34 +97,19 @@ class WindowSource:
         def tensor(array: np.ndarray) -> Tensor:
             return torch.from_numpy(np.ascontiguousarray(array)).to(device)
 
-        def scores_of(values: np.ndarray) -> np.ndarray:
-            found = np.empty((len(rows), *values.shape[1:]), np.float32)
-            size = max(1, _CELLS_PER_PASS // values[0].size)
-            for start in range(0, len(rows), size):
-                found[start : start + size] = encoding.scores(values[inside[start : start + size]])
-            return found
-
         window, leads = encoding.window, encoding.leads
         self._first = int(origins.min()) - max(window, RECENT_INPUTS)
         rows = np.arange(self._first, origins.max() + leads[-1] + 1)
         stamps, inside = rows.clip(0), rows.clip(0, len(past) - 1)
         self._behind, self._leads = tensor(np.arange(1 - window, 1)), tensor(leads)
-        scores = scores_of(past.values)
-        latest = scores if past.latest is past.values else np.nan_to_num(scores_of(past.latest))
-        self._latest, self._scores = tensor(latest), tensor(scores)
-        self._outside = tensor(rows != inside)
+        scores, missing, age = _encoded(encoding, past, inside)
+        missing[rows != inside] = True
+        self._latest, self._missing, self._age = tensor(scores), tensor(missing), tensor(age)
         clock = calendar(past.times[stamps], past.freq)
         self._time_of_day, self._day_of_week = tensor(clock.time_of_day), tensor(clock.day_of_week)
         self._context = context
         if not context:
             return
-        read = (
-            past.latest_row[..., 0]
-            if past.latest is not past.values
-            else np.arange(len(past))[:, None]
-        )
-        age = np.where(read[inside] < 0, 1000, inside.astype(np.int32)[:, None] - read[inside])
-        self._age = tensor(np.log1p(age.clip(max=1000), dtype=np.float32) / 3)
         self._offsets = tensor(encoding.offsets)
         if not encoding.profile.effects:
             self._usual, self._usual_first = (
@@ -125,7 +126,7 @@ class WindowSource:
         self._steps = tensor(np.stack([leads, leads - 1, np.minimum(leads + 1, leads[-1])]))
 
     def _at(self, rows: Tensor) -> Tensor:
-        return self._scores[rows].masked_fill_(self._outside[rows][..., None, None], torch.nan)
+        return self._latest[rows].masked_fill_(self._missing[rows], torch.nan)
 
     def inputs(self, origins: Tensor) -> Windows:
         now = origins[:, None] - self._first
@@ -134,7 +135,7 @@ class WindowSource:
         if not self._context:
             return windows
         usual = self._usual[origins[:, None] - self._usual_first + self._offsets]
-        context = [self._age[now].mT, usual.transpose(1, 2).flatten(2)]
+        context = [self._age[now].mT.float().log1p() / 3, usual.float().transpose(1, 2).flatten(2)]
         if self._attributes is not None:
             context.append(self._attributes)
         if self._known is not None:

@@ -93,7 +93,8 @@ class Autoregression(Timed):
         query, profile = some.sample, data.profile.of(columns)
         model = Regression(profile, data.period, lags, np.zeros(0), data.known.only(columns))
         lagged = model.lagged(query)
-        terms = model.terms(query, lagged, profile.held_out(some.past)[_now_and_later(query), :, 0])
+        usual = profile.held_out(some.past)[_now_and_later(query), :, 0].astype(np.float32)
+        terms = model.terms(query, lagged, usual)
         change = profile.target.transform(some.past.at(query.rows)) - lagged[:, None, :, 0]
         weights = [
             _ridge(np.concatenate([lagged, terms[:, k]], -1, dtype=np.float64), change[:, k])

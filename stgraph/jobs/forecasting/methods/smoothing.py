@@ -9,12 +9,11 @@ from stgraph.baselines.smoothing import (
     decayed_sums,
     input_effects,
     robust_mixture,
-    robust_slopes,
     seasonal_effect,
 )
 from stgraph.core.method import Estimate
 from stgraph.core.records import record
-from stgraph.data.past import Past, evenly_spread
+from stgraph.data.past import Past, column_blocks, evenly_spread
 from stgraph.data.profile import cycles_of, periods_of, scaler_of
 from stgraph.data.scaling import Scaler
 from stgraph.jobs.forecasting.inputs import KnownInputs
@@ -33,8 +32,8 @@ _LEAST_FACTOR = 0.01
 _RATE_PRIOR = 0.3  # rows' worth of belief that a rate is that of the next longer timescale
 _LOG_GAIN = -0.01  # logarithms unless they harm: seasons of unlike series agree in percent
 _LOCAL_ROWS = 13  # about which an input's effect is measured
-_PENALTY = 0.05  # forecasts' worth of belief in no trend
-_TREND_LOSS = 0.85  # a trend must cut the loss to this, as it always seems to help a little
+_FAST, _SLOW = [1, 2, 3], [2, 4, 5]  # pairs of timescales, each of which gives a trend
+_TREND_LOSS = 0.95  # a trend must cut the loss to this, as it always seems to help a little
 _SERIES_PER_KIND, _MOST_KINDS = 40, 4
 _RATE_EDGES = (0.2, 0.4, 0.55, 0.7, 0.8, 0.87, 0.92, 0.96, 0.99)
 
@@ -81,6 +80,11 @@ class Adjustment:
             found.seasons.append(seasonal_effect(cycle, *unexplained(width)))
         return found
 
+    def of(self, columns: slice) -> "Adjustment":
+        seasons = [season[:, columns] for season in self.seasons]
+        known = self.known.only(columns)
+        return replace(self, known=known, slopes=self.slopes[columns], seasons=seasons)
+
     def at(self, past: Past, rows: np.ndarray) -> np.ndarray:
         """`[*rows.shape, N]`."""
         cycles = cycles_of(past.times[rows.ravel()], past.freq, self.periods)
@@ -103,11 +107,11 @@ class Adjustment:
 @record("forecasting.smoothing")
 @dataclass(frozen=True)
 class Smoother:
-    """A weighted sum of exponential averages. Negative weights on the slow ones make a trend.
+    """A mixture of exponential averages, and of the trends that pairs of them show.
 
     Attributes:
         kinds: `[N]`; smooth and noisy series have weights of their own.
-        weights: `[kind, lead, timescale]`.
+        weights: `[kind, lead, term]`, for the terms of `levels`.
         excess: `[N]`, how far the mean lies above the median, over the scale's slope.
         median_share: `[2, any]`: rates, and their medians as a share of them.
     """
@@ -121,22 +125,34 @@ class Smoother:
     excess: np.ndarray | None = None
     median_share: np.ndarray | None = None
 
-    def scores(self, values: np.ndarray) -> np.ndarray:
-        return self.scaler.transform(self.scale.forward(values))
+    def scores(self, values: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
+        scaler = Scaler(self.scaler.mean[columns], self.scaler.scale[columns])
+        return scaler.transform(self.scale.of(columns).forward(values))
 
     def levels(self, past: Past, origins: np.ndarray) -> np.ndarray:
-        """`[origin, N, timescale]`. After a gap, a fast average gives way to a slower one."""
+        """`[origin, N, term]`: the averages, then each trend's value at the origin and its slope.
+
+        After a gap, a fast average gives way to a slower one.
+        """
         rows = np.arange(max(origins[0] + 1 - self.reach, 0), origins[-1] + 1)
-        adjustment = self.adjustment
-        scores, weight = adjustment.remove(self.scores(past.at(rows)), adjustment.at(past, rows))
+        blocks = column_blocks(past.values[rows[0] : rows[-1] + 1])
+        parts = [self._levels(past, rows, origins - rows[0], block) for block in blocks]
+        return np.concatenate(parts, 1)
+
+    def _levels(self, past: Past, rows: np.ndarray, ends: np.ndarray, columns: slice) -> np.ndarray:
+        past, adjustment = past.only(columns), self.adjustment.of(columns)
+        scores = self.scores(past.at(rows), columns)
+        scores, weight = adjustment.remove(scores, adjustment.at(past, rows))
         totals, counts = (
-            decayed_sums(x, origins - rows[0], _TIMESCALES, self.reach)
-            for x in (scores * weight, weight)
+            decayed_sums(x, ends, _TIMESCALES, self.reach) for x in (scores * weight, weight)
         )
+        ages = decayed_sums(weight, ends, _TIMESCALES, self.reach, aged=True) / (counts + 1e-6)
         prior, level = _RATE_PRIOR if adjustment.rate else 1e-6, float(adjustment.rate)
         for k in reversed(range(len(_TIMESCALES))):
             level = totals[k] = (totals[k] + prior * level) / (counts[k] + prior)
-        return totals.transpose(1, 2, 0)
+        slopes = (totals[_FAST] - totals[_SLOW]) / np.maximum(ages[_SLOW] - ages[_FAST], 1)
+        now = totals[_FAST] + slopes * np.minimum(ages[_FAST], ages[_SLOW] - ages[_FAST])
+        return np.concatenate([totals, now, slopes]).transpose(1, 2, 0)
 
     def centre(self, levels: np.ndarray, effect: np.ndarray) -> np.ndarray:
         level = (levels.swapaxes(0, 1) @ self.weights[self.kinds].swapaxes(-1, -2)).transpose(
@@ -164,24 +180,29 @@ def _kinds(scores: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(near / (far + 1e-9), kind="stable")) * count // len(near)
 
 
-def _weights(levels: np.ndarray, target: np.ndarray, weight: np.ndarray, rate: bool) -> np.ndarray:
-    """`[lead, timescale]` for `levels [example, timescale]`; the others are `[example, lead]`."""
-    mixed: list[np.ndarray] = []
-    free: list[np.ndarray] = []
+def _weights(
+    levels: np.ndarray, leads: np.ndarray, target: np.ndarray, weight: np.ndarray, rate: bool
+) -> np.ndarray:
+    """`[lead, term]` for `levels [example, term]`; the others are `[example, lead]`.
+
+    No share is negative, so a forecast never goes beyond a trend that the readings show.
+    """
+    averages, trends = len(_TIMESCALES), len(_FAST)
+    found = np.zeros((2, len(leads), levels.shape[1]), np.float32)  # without trends, and with
     losses = np.zeros(2)
-    for wanted, share in zip(target.T, weight.T, strict=True):
-        used, rounds = share > 0, 1 if rate else 4
+    for k, (lead, wanted, share) in enumerate(zip(leads, target.T, weight.T, strict=True)):
+        used = share > 0
         if not used.any():  # a lead that the rows cannot show is like the one before
-            mixed.append(mixed[-1] if mixed else np.eye(len(_TIMESCALES))[1])
-            free.append(free[-1] if free else mixed[-1])
+            found[:, k] = found[:, k - 1] if k else np.eye(levels.shape[1])[1]
             continue
         x, wanted, share = levels[used], wanted[used], share[used]
-        mixed.append(robust_mixture(x, wanted, share, rounds))
-        centre = x @ mixed[-1]
-        slopes = robust_slopes(x - centre[:, None], wanted - centre, share, _PENALTY, rounds)
-        free.append(slopes + (1 - slopes.sum()) * mixed[-1])
-        losses += [share @ np.abs(wanted - x @ each[-1]) ** (1 + rate) for each in (mixed, free)]
-    return np.array(free if losses[1] < _TREND_LOSS * losses[0] else mixed, np.float32)
+        guesses = x[:, :-trends].copy()
+        guesses[:, averages:] += lead * x[:, -trends:]
+        for own, count in zip(found, (averages, averages + trends), strict=True):
+            own[k, :count] = robust_mixture(guesses[:, :count], wanted, share, 1 if rate else 4)
+            own[k, -trends:] = lead * own[k, averages:-trends]
+        losses += share @ np.abs(wanted[:, None] - x @ found[:, k].T) ** (1 + rate)
+    return found[int(losses[1] < _TREND_LOSS * losses[0])]
 
 
 def _median_share(rate: np.ndarray, truth: np.ndarray) -> np.ndarray | None:
@@ -203,14 +224,15 @@ def fit_smoother(past: Past, leads: np.ndarray) -> Smoother:
     zeros = np.count_nonzero(values == 0) > _INTERMITTENT * np.count_nonzero(values == values)
     rate = bool(zeros and np.nanmin(values) == 0)
     scale = LogScale() if rate else LogScale.fit(values, _LOG_GAIN)
+    values = scale.past(replace(past, values=values[..., None])).values[..., 0]
     if rate:
         mean = known_mean(values, 0)
         scaler = Scaler(np.zeros(sensors), np.where(mean > 0, mean, 0.1 * typical(mean)))
     else:
-        own = scaler_of(scale.forward(values)[..., None])
+        own = scaler_of(values[..., None])
         units = own.scale[0, :, 0] if scale.offset is None else np.ones(sensors)
         scaler = Scaler(own.mean[0, :, 0], units)
-    scores = scaler.transform(scale.forward(values))
+    scores = scaler.transform(values)
     adjustment = Adjustment.fit(past, rows, scores, rate)
     adjusted, read = adjustment.remove(scores, adjustment.at(past, rows))
     kinds = _kinds(np.where(read > 0, adjusted, np.nan))
@@ -228,11 +250,11 @@ def fit_smoother(past: Past, leads: np.ndarray) -> Smoother:
         weight /= levels[:, None, :, 2] + 1  # the variance of a count grows with its mean
     weights = []
     for kind in range(kinds.max() + 1):
-        own_levels = levels[:, kinds == kind].reshape(-1, len(_TIMESCALES))
+        own_levels = levels[:, kinds == kind].reshape(-1, levels.shape[-1])
         pair = (
             x[..., kinds == kind].swapaxes(1, 2).reshape(-1, len(leads)) for x in (target, weight)
         )
-        weights.append(_weights(own_levels, next(pair), next(pair), rate))
+        weights.append(_weights(own_levels, leads, next(pair), next(pair), rate))
     model = replace(model, weights=np.stack(weights))
 
     centre = model.centre(levels, effect)

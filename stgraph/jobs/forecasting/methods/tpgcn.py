@@ -24,7 +24,7 @@ from stgraph.training.run import Run
 
 _LEAST_WINDOWS = 16
 _MOST_CODES = 16  # of a category, that get a column each
-_BYTES_PER_READING = 24  # its scores and its profile, on the device
+_BYTES_PER_READING = 16  # its scores and its profile, on the device
 _LEAST_SEEN = 0.72  # of the rows; with less, the final network starts afresh
 _LATEST_SHARE = 0.35  # at least, of the windows on which training ends
 
