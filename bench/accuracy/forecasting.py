@@ -6,11 +6,14 @@ take too, and hospital's last twelve months.
 """
 
 import argparse
+import math
 from typing import Any
+from unittest import mock
 
 import stgraph as sg
 from bench.accuracy.common import honesty, read, store, timed
 from bench.accuracy.origins import PROTOCOLS, interval_score
+from stgraph.jobs.forecasting import recipes
 
 METR_LA = {"horizon": 12, "window": 12, "validation": 0.125}
 EXCHANGE = {"window": 168, "single_step": True, "validation": 0.25}
@@ -20,7 +23,8 @@ METR_LA_PAPER_EPOCH = 375  # steps of 64 windows
 
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "metr-la": ("metr-la", METR_LA),
-    "metr-la-5min": ("metr-la", {**METR_LA, "max_time": 300}),
+    "metr-la-dense": ("metr-la", METR_LA),
+    "metr-la-long": ("metr-la", {**METR_LA, "steps": 6_000}),
     "metr-la-paper": ("metr-la", {**METR_LA, **PAPER, "steps": 4 * METR_LA_PAPER_EPOCH}),
 }
 for horizon in (3, 6, 12, 24):
@@ -29,12 +33,20 @@ for horizon in (3, 6, 12, 24):
     RUNS[f"exchange-rate-{horizon}-paper"] = ("exchange-rate", {**options, **PAPER, "steps": 700})
 
 
+class TimedForecaster(sg.Forecaster):
+    """Keeps the cost of its fit apart from that of the backtest."""
+
+    def _fit(self, *args: Any, **options: Any) -> Any:
+        with timed() as self.cost:
+            return super()._fit(*args, **options)
+
+
 def measure(run: str, seed: int) -> None:
-    """Store one run's scores. Its times cover the fit and the backtest of every method."""
+    """Store one run's scores, and the cost of fitting every method."""
     dataset, options = RUNS[run]
-    data, run = read(dataset), f"{run}-seed-{seed}" if seed else run
-    with timed() as cost:
-        evaluation = sg.evaluate(sg.Forecaster(**options, seed=seed), data, level=90)
+    sparse_from = math.inf if run.endswith("-dense") else recipes.SPARSE_FROM
+    with mock.patch.object(recipes, "SPARSE_FROM", sparse_from):
+        evaluation = sg.evaluate(TimedForecaster(**options, seed=seed), read(dataset), level=90)
     print(run, evaluation, sep="\n")
     model = evaluation.model
     used = model.validation_.get("blend", model.validation_[model.chosen_])
@@ -44,15 +56,17 @@ def measure(run: str, seed: int) -> None:
         "steps": model.history_.steps,
         "kept_step": model.history_.best_step,
         "epochs": round(model.epochs_, 1),
-        **cost,
+        **model.cost,
     }
     rows = [
-        {"run": run, "dataset": dataset, "horizon": model.horizon, "method": method, **scores}
-        | {"validation_MAE": model.validation_.get(method, used)}
+        {"run": run, "seed": seed, "dataset": dataset, "horizon": model.horizon, "method": method}
+        | {**scores, "validation_MAE": model.validation_.get(method, used)}
         | (fit if method == model.method else {})
         for method, scores in evaluation.scores.iterrows()
     ]
-    store("forecasting", rows, ["run", "method"])
+    store("forecasting", rows, ["run", "seed", "method"])
+    if seed:
+        return
     if run == "metr-la":
         honesty(dataset, evaluation)
     if not model.single_step:

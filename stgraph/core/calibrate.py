@@ -22,6 +22,7 @@ _LEAST_AT_LIMIT = 0.01
 _EDGES = (0.1, 0.25, 0.45, 0.65, 0.8, 0.9, 0.96, 0.99)
 _POOLED_UNITS = 8.0  # units' worth of belief that a bin's errors are shaped like all others
 _CONFIDENCE = 0.975
+_CLEAR_BELIEF = 0.5  # with less, the median moves only part of the way
 _BIAS_CONFIDENCE = 0.998  # every bin is tested, and skewed errors feign a bias
 
 
@@ -61,15 +62,18 @@ def calibrate(held: HeldOut, estimate: Estimate, limits: Limits, *, debias: bool
         bias = [_bias(truth - found.mean, found.scale, held.unit, cells) for cells in bins]
         calibration = replace(calibration, bias=np.array(bias))
     calibration = _beyond_top(calibration, float(key.max()))
+
+    def belief_in(**change: Any) -> float:
+        after = Calibrated(replace(calibration, **change), estimate, held.cells, sides).median
+        gain = np.abs(truth - distribution().median) - np.abs(truth - after)
+        return evidence.belief(gain, held.unit, _CONFIDENCE) if gain.sum() > 0 else 0.0
+
     # A network's own median rests on far more cells than these.
-    learned = estimate.median is not None and estimate.disagreement is None and inside.all()
-    changes: list[dict[str, Any]] = [] if learned else [{"median_shift": 1.0}]
-    for change in changes + [{"whole": True}] * _small_counts(truth):
-        before, candidate = distribution().median, replace(calibration, **change)
-        after = Calibrated(candidate, estimate, held.cells, sides).median
-        gain = np.abs(truth - before) - np.abs(truth - after)
-        if gain.sum() > 0 and evidence.belief(gain, held.unit, _CONFIDENCE):
-            calibration = candidate
+    if estimate.median is None or estimate.disagreement is not None or not inside.all():
+        shift = min(1.0, belief_in(median_shift=1.0) / _CLEAR_BELIEF)
+        calibration = replace(calibration, median_shift=shift)
+    if _small_counts(truth) and belief_in(whole=True):
+        calibration = replace(calibration, whole=True)
     return replace(calibration, correlation=_correlation(held, distribution()))
 
 

@@ -12,8 +12,8 @@ from stgraph.core.records import record
 from stgraph.data.candidates import find_candidates
 from stgraph.data.past import Past, evenly_spread
 from stgraph.data.profile import Profile, periods_of, scaler_of
+from stgraph.jobs.forecasting import recipes
 from stgraph.jobs.forecasting.inputs import KnownInputs, SensorFacts
-from stgraph.jobs.forecasting.recipes import CANDIDATES, SPARSE_FROM
 from stgraph.jobs.forecasting.scales import LogScale
 from stgraph.jobs.records import Scaler
 from stgraph.training.run import Run
@@ -111,7 +111,7 @@ class TrainingData:
             residual -= profile.means(past, rows)
             vars(self)["_candidates"] = find_candidates(
                 residual,
-                sensors if sensors < SPARSE_FROM else CANDIDATES,
+                sensors if sensors < recipes.SPARSE_FROM else recipes.CANDIDATES,
                 edges=facts.edges,
                 coordinates=facts.coordinates,
                 geographic=facts.geographic,

@@ -32,8 +32,8 @@ _PAPER_EPOCHS = 100
 _DEFAULT_EPOCHS = 6
 _DEFAULT_NODES_PER_BATCH = 3300
 _DEFAULT_STEPS = (200, 2_000)
-_RATES = (1.5e-3, 1e-2)  # a high rate would learn a few windows by heart
-_WINDOWS_AT_TOP_RATE = 8_000
+_TOP_RATE, _WINDOWS_AT_TOP_RATE = 1e-2, 8_000
+_LEAST_TRAVEL, _SAFE_RATE = 0.3, 3e-3  # rate times steps; and the most that it asks for
 _DECAY_PER_STEP = 1.8e-3  # of the weights, at the peak rate
 
 
@@ -111,6 +111,12 @@ def paper(nodes: int, examples: int, single_step: bool, steps: int | None) -> Se
     return Setup(config, schedule, batch)
 
 
+def _learning_rate(examples: int, steps: int) -> float:
+    """A high rate would learn a few windows by heart, and a low one get nowhere in a few steps."""
+    least = min(_LEAST_TRAVEL / min(max(steps, 1), _DEFAULT_STEPS[0]), _SAFE_RATE)
+    return max(least, _TOP_RATE * min(1.0, examples / _WINDOWS_AT_TOP_RATE) ** 0.5)
+
+
 def default(nodes: int, examples: int, variance: float, steps: int | None) -> Setup:
     """What measured best. `variance` is the usual variance of z-scores within a window."""
     config = TPGCNConfig(
@@ -141,7 +147,7 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Se
         least, most = _DEFAULT_STEPS
         cost = max(1.0, batch * nodes / _DEFAULT_NODES_PER_BATCH)
         steps = max(least, round(min(most / cost, _DEFAULT_EPOCHS * examples / batch)))
-    rate = max(_RATES[0], _RATES[1] * min(1.0, examples / _WINDOWS_AT_TOP_RATE) ** 0.5)
+    rate = _learning_rate(examples, steps)
     schedule = Schedule(
         steps=steps,
         learning_rate=rate,

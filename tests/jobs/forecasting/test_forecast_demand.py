@@ -58,6 +58,15 @@ def test_smoothing_follows_a_clear_trend():
     assert list(result.groupby("time").estimate.mean()) == pytest.approx([60, 61, 62, 63], abs=0.6)
 
 
+def test_smoothing_does_not_run_away_with_a_pattern_of_a_short_record():
+    # A slow wave that all series share looks like a rule, to weights that are free to fit it.
+    wave = 3 * np.sin(np.arange(60) / 7)[:, None] + 0.05 * noise(60, 50)
+    data = table(wave[:38], "MS")
+    result = forecaster(method="smoothing", horizon=12).fit(data).predict(data)
+    steepest = np.abs(np.diff(wave.mean(1))).max()
+    assert np.abs(result.estimate - wave[37].mean()).max() < 12 * steepest
+
+
 def test_seasonal_is_calibrated_on_its_own_errors_on_fifty_rows():
     data = table(10 * np.sin(np.arange(50) * np.pi / 12)[:, None] + 0.1 * noise(50, 4), "h")
     model = forecaster(method="seasonal").fit(data)
