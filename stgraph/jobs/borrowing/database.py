@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -51,14 +51,15 @@ class Batch(NamedTuple):
     offset: Tensor  # [B, C, 1]
     unit: Tensor  # [B, C, 1]
     floor: Tensor  # [C, 1], 0 for a variable that is never negative and -inf otherwise
+    moved: dict[Any, Episode]  # copies on a device, as validation asks again and again
 
     @classmethod
     def join(cls, parts: Sequence["Batch"]) -> "Batch":
         if len(parts) == 1:
             return parts[0]
-        episodes, offsets, units, _ = zip(*parts, strict=True)
+        episodes, offsets, units, *_ = zip(*parts, strict=True)
         joined = [x[0] if x[0] is None else torch.cat(x) for x in zip(*episodes, strict=True)]
-        return cls(Episode._make(joined), torch.cat(offsets), torch.cat(units), parts[0].floor)
+        return cls(Episode._make(joined), torch.cat(offsets), torch.cat(units), parts[0].floor, {})
 
 
 class References(NamedTuple):
@@ -195,7 +196,7 @@ class Database:
         episode, offset, unit = self._normalise(raw, windows, chosen.series)
         links = self.candidates(search).links[windows.series].gather(1, chosen.slots)
         floor = torch.from_numpy(np.where(self.units.non_negative, 0.0, -np.inf))
-        return Batch(episode._replace(links=links * (chosen.series >= 0)), offset, unit, floor)
+        return Batch(episode._replace(links=links * (chosen.series >= 0)), offset, unit, floor, {})
 
     def chunks(self, windows: TargetWindows, search: Search) -> Iterator[TargetWindows]:
         """`windows` in pieces whose batches fit the processor's cache."""

@@ -28,7 +28,7 @@ class Query:
 
     database: Database
     windows: TargetWindows
-    _batches: dict[Search, list[Batch]]
+    _batches: dict[tuple[Search, int], list[Batch]]
 
     @property
     def channel(self) -> np.ndarray:
@@ -45,12 +45,14 @@ class Query:
 
     def batches(self, search: Search, device: torch.device) -> list[Batch]:
         """Joined into as few as `device` takes at once."""
-        if search not in self._batches:
+        if (search, 1) not in self._batches:
             chunks = self.database.chunks(self.windows, search)
-            self._batches[search] = [self.database.batch(chunk, search) for chunk in chunks]
-        parts = self._batches[search]
-        size = piece_size(1, _BYTES_PER_BATCH, device)
-        return [Batch.join(parts[first : first + size]) for first in range(0, len(parts), size)]
+            self._batches[search, 1] = [self.database.batch(chunk, search) for chunk in chunks]
+        parts, size = self._batches[search, 1], piece_size(1, _BYTES_PER_BATCH, device)
+        if (search, size) not in self._batches:
+            starts = range(0, len(parts), size)
+            self._batches[search, size] = [Batch.join(parts[at : at + size]) for at in starts]
+        return self._batches[search, size]
 
 
 @dataclass(eq=False)
@@ -59,7 +61,7 @@ class WindowQuery(Query):
 
     database: Database
     windows: TargetWindows
-    _batches: dict[Search, list[Batch]] = field(default_factory=dict, init=False)
+    _batches: dict[tuple[Search, int], list[Batch]] = field(default_factory=dict, init=False)
 
     @property
     def channel(self) -> np.ndarray:
@@ -83,7 +85,7 @@ class GapQuery(Query):
 
     database: GapDatabase
     keys: np.ndarray
-    _batches: dict[Search, list[Batch]] = field(default_factory=dict, init=False)
+    _batches: dict[tuple[Search, int], list[Batch]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, database: GapDatabase, wanted: np.ndarray) -> "GapQuery":

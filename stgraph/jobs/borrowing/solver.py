@@ -38,6 +38,10 @@ class Solver:
     def device(self) -> torch.device:
         return torch.device("cpu")
 
+    def episode(self, batch: Batch) -> Episode:
+        """As `solve` takes it."""
+        return batch.episode
+
     def solve(self, episode: Episode) -> Tensor:
         """`[F, B, C, T]`: the fields of an `Estimate`, NaN where there is no answer."""
         raise NotImplementedError
@@ -54,7 +58,7 @@ class Solver:
 
     def _complete(self, batch: Batch) -> tuple[Tensor, Tensor]:
         episode = batch.episode
-        estimate = self.solve(episode)
+        estimate = self.solve(self.episode(batch))
         if self.borrows:
             estimate = estimate.masked_fill(~episode.has_references, torch.nan)
         fallback = estimate[0].isnan()

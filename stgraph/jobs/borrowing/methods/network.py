@@ -11,6 +11,7 @@ from torch import Tensor
 
 from stgraph.core.method import Fold, Method, NotApplicable, Split, Trained
 from stgraph.core.records import architecture, record
+from stgraph.jobs.borrowing.database import Batch
 from stgraph.jobs.borrowing.futures import ForecastDatabase
 from stgraph.jobs.borrowing.methods import learning
 from stgraph.jobs.borrowing.queries import Query
@@ -54,9 +55,15 @@ class WindowNetwork(Solver):
     def view(self, episode: Episode) -> Episode:
         return episode._replace(regression=None, outside=None) if self.window_only else episode
 
+    def episode(self, batch: Batch) -> Episode:
+        key = self.device, self.window_only
+        if key not in batch.moved:
+            batch.moved[key] = self.view(batch.episode).to(self.device)
+        return batch.moved[key]
+
     def solve(self, episode: Episode) -> Tensor:
         with full_precision():
-            return self.network.distribution(self.view(episode).to(self.device)).cpu()
+            return self.network.distribution(episode).cpu()
 
 
 @dataclass(frozen=True)
