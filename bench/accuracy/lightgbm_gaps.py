@@ -18,7 +18,7 @@ import pandas as pd
 from bench.accuracy.common import store, timed
 from bench.accuracy.imputation import SETS, load
 
-SOURCES, LAGGED, SIDE, RIDGE = 20, 5, 3, 1e-3
+SOURCES, LAGGED, SIDE, RIDGE = 20, 5, 3, 1e-4
 EXAMPLES, TREES, MOST_MASKS, MASKED_SHARE = 400_000, 300, 8, 0.1
 
 
@@ -29,8 +29,10 @@ def features(values: np.ndarray, times: pd.DatetimeIndex, wanted: np.ndarray) ->
     filled = usual + (table - usual).interpolate(limit_direction="both").fillna(0).to_numpy()
     alike = np.nan_to_num(np.corrcoef(filled.T)) - 2 * np.eye(values.shape[1])
     lines, parts = np.ascontiguousarray(filled.T), []
-    for sensor in np.flatnonzero(wanted.any(0)):
-        own, rows = values[:, sensor], np.flatnonzero(wanted[:, sensor])
+
+    def regress(sensor: int) -> tuple[np.ndarray, ...]:
+        """The rows read, the sources, the regression, and that with its residual interpolated."""
+        own = values[:, sensor]
         read, best = np.flatnonzero(~np.isnan(own)), np.argsort(-alike[sensor])[:SOURCES]
         lagged = [np.roll(lines[best[:LAGGED]], shift, 1) for shift in (-1, 1)]
         x = np.vstack([lines[best], *lagged, usual[:, sensor]])
@@ -39,7 +41,14 @@ def features(values: np.ndarray, times: pd.DatetimeIndex, wanted: np.ndarray) ->
         gram = seen @ seen.T
         gram += np.diag(RIDGE * gram.diagonal() + 1e-6)
         fit = level + np.linalg.solve(gram, seen @ (own[read] - level)) @ x
-        first = fit[rows] + np.interp(rows, read, (own - fit)[read])
+        return read, best, fit, fit + np.interp(np.arange(len(own)), read, (own - fit)[read])
+
+    # The sources have gaps too, which a first pass fills.
+    lines = np.stack([regress(sensor)[-1] for sensor in range(len(lines))])
+    for sensor in np.flatnonzero(wanted.any(0)):
+        own, rows = values[:, sensor], np.flatnonzero(wanted[:, sensor])
+        read, best, fit, joined = regress(sensor)
+        first = joined[rows]
         near = read.take(np.searchsorted(read, rows) + np.arange(-SIDE, SIDE)[:, None], mode="clip")
         others = [fit[rows], np.interp(rows, read, own[read]), usual[rows, sensor], *own[near]]
         others += list(lines[best[:LAGGED]][:, rows])
