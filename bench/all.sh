@@ -8,5 +8,5 @@ if [ "${1:-}" = --quick ]; then exec python -m bench.steps --quick; fi
 python -m bench --setting bfloat16
 if [ "$(uname -m)" = x86_64 ]; then python -m bench --setting avx2; fi
 python -m bench.steps --compile
-python -m bench.jobs
+for name in jobs scale candidates; do python -m "bench.$name"; done
 python -m bench.report

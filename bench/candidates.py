@@ -12,7 +12,7 @@ from bench.harness.summary import RESULTS
 from stgraph.data.candidates import find_candidates
 
 ROWS, LEAD, MEMORY = 1000, 3, 0.9
-CASES = [(2_000, 0.5), (10_000, 0.5), (10_000, 0.7), (100_000, 0.5), (100_000, 0.7), (100_000, 0.9)]
+CASES = [(2_000, 0.5), (10_000, 0.5), (10_000, 0.7), (100_000, 0.5), (100_000, 0.7)]
 
 
 def followers(sensors: int, correlation: float) -> tuple[np.ndarray, np.ndarray]:

@@ -138,7 +138,8 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part named {', '.join(sorted(unknown))}")
     os.environ["OMP_NUM_THREADS"] = "1"  # NumPy's too, in the processes to come
-    for part in options.parts or PARTS:
+    usable = [part for part in PARTS if part != "filling" or "STGRAPH_DATA" in os.environ]
+    for part in options.parts or usable:
         for row in rows_of(part, options.job):
             print(pd.DataFrame([row]).loc[:, :"found"].round(2).to_string(index=False), flush=True)
             merge(RESULTS / "scale.csv", [row], ["part", "job", "sensors", "rows"])

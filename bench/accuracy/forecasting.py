@@ -7,6 +7,7 @@ take too, and hospital's last twelve months.
 
 import argparse
 import math
+import re
 from typing import Any
 from unittest import mock
 
@@ -31,6 +32,8 @@ for horizon in (3, 6, 12, 24):
     options = {**EXCHANGE, "horizon": horizon}
     RUNS[f"exchange-rate-{horizon}"] = ("exchange-rate", options)
     RUNS[f"exchange-rate-{horizon}-paper"] = ("exchange-rate", {**options, **PAPER, "steps": 700})
+SEEDED_RUNS = [*PROTOCOLS, f"hospital{LAST_YEAR}", "metr-la"]
+DEFAULT_RUNS = [*SEEDED_RUNS, *(run for run in RUNS if re.fullmatch(r"exchange-rate-\d+", run))]
 
 
 class TimedForecaster(sg.Forecaster):
@@ -101,7 +104,7 @@ def measure_origins(run: str, seed: int) -> None:
 
 
 if __name__ == "__main__":
-    every = [*PROTOCOLS, f"hospital{LAST_YEAR}", *RUNS]
+    every = list(dict.fromkeys([*SEEDED_RUNS, *RUNS]))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=", ".join(every))
     parser.add_argument("--seed", type=int, default=0)

@@ -50,9 +50,8 @@ def trials(
     found = []
     for span in spans:
         own = origins[(span.start <= origins + 1) & (origins + 1 < span.stop)]
-        protocol = (
-            f"Fitted on the first {span.start:,} rows; {len(own):,} forecasts of {steps}, {where}."
-        )
+        made = f"{len(own):,} forecast{'s' * (len(own) > 1)} of {steps}"
+        protocol = f"Fitted on the first {span.start:,} rows; {made}, {where}."
         if len(own):
             cases = partial(_cases, data, own, known)
             finish = partial(_finish, one_lead=len(leads) == 1)

@@ -202,14 +202,12 @@ class BoostedTrees(Timed):
         early = _learn(fold.data, candidates, run, 0.15 if blended else 0.4)
         # Only the scored sensors are forecast; each of the others repeats one of them.
         scored = ~np.isnan(fold.truth).all((0, 1))
-        estimates = [
-            each.map(lambda x: x[..., np.cumsum(scored) - 1])
-            for each in early.predict_each(fold.query, np.flatnonzero(scored), _TRUST)
-        ]
-        best = int(np.argmin([fold_error(fold, each.centre) for each in estimates]))
+        estimates = early.predict_each(fold.query, np.flatnonzero(scored), _TRUST)
+        column = np.cumsum(scored) - 1
+        best = int(np.argmin([fold_error(fold, each.centre[..., column]) for each in estimates]))
 
         def finish() -> TreeForecasts:
             late = early if run.short_of_time(0.2) else _learn(split.data, candidates, run, 0.5)
             return replace(late, trust=_TRUST[best])
 
-        return Trained([estimates[best]], finish)
+        return Trained([estimates[best].map(lambda x: x[..., column])], finish)
