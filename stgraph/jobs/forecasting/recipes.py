@@ -29,10 +29,10 @@ MOST_DENSE = 10_000  # sensors of a graph with an entry for every pair
 _FURTHER_RATE = 0.4  # of the peak
 _MOST_EDGES = 2**26  # in one batch: 256 MB for each [B, N, N] tensor
 _PAPER_EPOCHS = 100
-_DEFAULT_EPOCHS = 6
+_DEFAULT_EPOCHS = 8
 _DEFAULT_NODES_PER_BATCH = 3300
 _DEFAULT_STEPS = (200, 2_000)
-_TOP_RATE, _WINDOWS_AT_TOP_RATE = 1e-2, 8_000
+_TOP_RATE, _WINDOWS_AT_TOP_RATE = 1e-2, 2_000_000  # counting each sensor's
 _LEAST_TRAVEL, _SAFE_RATE = 0.3, 3e-3  # rate times steps; and the most that it asks for
 _DECAY_PER_STEP = 1.8e-3  # of the weights, at the peak rate
 
@@ -111,10 +111,10 @@ def paper(nodes: int, examples: int, single_step: bool, steps: int | None) -> Se
     return Setup(config, schedule, batch)
 
 
-def _learning_rate(examples: int, steps: int) -> float:
+def _learning_rate(windows: int, steps: int) -> float:
     """A high rate would learn a few windows by heart, and a low one get nowhere in a few steps."""
     least = min(_LEAST_TRAVEL / min(max(steps, 1), _DEFAULT_STEPS[0]), _SAFE_RATE)
-    return max(least, _TOP_RATE * min(1.0, examples / _WINDOWS_AT_TOP_RATE) ** 0.5)
+    return max(least, _TOP_RATE * min(1.0, windows / _WINDOWS_AT_TOP_RATE) ** 0.5)
 
 
 def default(nodes: int, examples: int, variance: float, steps: int | None) -> Setup:
@@ -147,7 +147,7 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Se
         least, most = _DEFAULT_STEPS
         cost = max(1.0, batch * nodes / _DEFAULT_NODES_PER_BATCH)
         steps = max(least, round(min(most / cost, _DEFAULT_EPOCHS * examples / batch)))
-    rate = _learning_rate(examples, steps)
+    rate = _learning_rate(examples * nodes, steps)
     schedule = Schedule(
         steps=steps,
         learning_rate=rate,
