@@ -10,7 +10,7 @@ import stgraph as sg
 from stgraph.baselines.variogram import Variogram
 from stgraph.errors import DataWarning
 from stgraph.jobs.kriging import answers
-from stgraph.jobs.kriging.methods.kriging import Kriging
+from stgraph.jobs.kriging.methods.kriging import Kriged, Kriging
 from stgraph.jobs.kriging.query import Query, Steps
 from stgraph.jobs.kriging.series import Series
 from stgraph.jobs.kriging.sites import Covariates, Sensors
@@ -140,6 +140,8 @@ def test_the_median_is_zero_where_most_gauges_around_are_dry():
     found = method.predict(Query(steps, sensors.layout(places), places.index.to_numpy()))
     np.testing.assert_allclose(found.mean[:, 0], [9 / 4, 27 / 4])
     np.testing.assert_allclose(found.median[:, 0], [0, (9 / 4) ** 2])
+    below = np.array([[-0.1]])
+    assert not np.signbit(method.median(below, Kriged(values, None, below, below, wet=below)))
 
 
 def test_too_much_to_add_up_at_once_is_refused_before_a_fit(monkeypatch):

@@ -79,7 +79,7 @@ class Kriging(FittedMethod):
         median, (dry, wet) = self.restore(estimate, kriged), _WET
         if kriged.wet is None:
             return median
-        return median * ((kriged.wet - dry) / (wet - dry)).clip(0, 1)
+        return median * ((kriged.wet - dry) / (wet - dry)).clip(0, 1) + 0.0  # never -0
 
     def predict(self, query: Query) -> Estimate:
         kriged = self.krige(query)
