@@ -151,3 +151,18 @@ def test_too_much_to_add_up_at_once_is_refused_before_a_fit(monkeypatch):
     kriger().check_places(data, places, by="all")
     with pytest.raises(sg.InputError, match="300 estimates, and per with by"):
         kriger().check_places(data, places, by="all", per=7)
+
+
+def test_the_network_follows_edges_with_skewed_readings():
+    """Four streams that are often dry, with gauges that are mixed up on the map."""
+    stream = np.arange(24) % 4
+    flows = np.maximum(np.random.default_rng(0).normal(size=(100, 4)), 0)[:, stream] ** 2
+    data, places, truth = network(scattered(24), flows, 20)
+    ids = np.array([*data.ids, *places.index])
+    source, target = np.nonzero(stream[:, None] == stream)
+    edges = pd.DataFrame({"source": ids[source], "target": ids[target], "weight": 1.0})
+    data = replace(data, edges=edges)
+    model = kriger(method="network", steps=2).fit(data)
+    for point in ("mean", "median"):
+        found = model.estimate(data, places, point=point).estimate
+        assert np.abs(found - truth).mean() < 0.1 * truth.mean()

@@ -11,7 +11,7 @@ from stgraph.baselines.kriging import leave_one_out
 from stgraph.core.method import TAIL
 from stgraph.jobs.kriging.methods.kriging import Kriging
 from stgraph.jobs.kriging.methods.network.fitted import Correction
-from stgraph.jobs.kriging.query import Sample, Steps, root
+from stgraph.jobs.kriging.query import Sample, Steps
 from stgraph.models.kits_corrector import KITSCorrector
 
 _TRAINING_CELLS = 1 << 19
@@ -27,7 +27,7 @@ _TAIL_WEIGHT = 0.3
 class LeftOut(NamedTuple):
     """`[R, N]` at `rows`, on the kriging's scale: each reading, and what the others say of it.
 
-    `readings` are as `Kriging.readings` gives them.
+    `readings`, and with roots `kriged_mean`, are on the scale of `Kriging.readings`.
     """
 
     rows: np.ndarray
@@ -53,7 +53,7 @@ class LeftOut(NamedTuple):
         )
         now = np.where(np.isnan(kriged), np.nan, now)  # a lone reading teaches nothing
         kriged = np.where(np.isnan(kriged), mean, kriged)
-        return cls(rows, readings, now, kriged, root(raw[0]) if raw else None, mean, dispersion)
+        return cls(rows, readings, now, kriged, raw[0] if raw else None, mean, dispersion)
 
 
 def _without_each(now: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,15 +79,14 @@ class Examples:
         model: Correction,
         sample: Sample,
         left: LeftOut,
-        start: np.ndarray,
+        starts: tuple[np.ndarray, np.ndarray],
         scored: np.ndarray,
     ) -> None:
         def tensor(array: np.ndarray) -> Tensor:
             return torch.from_numpy(array).to(model.device)
 
-        def described(start: np.ndarray) -> Tensor:
+        def described(start: np.ndarray, mean: np.ndarray) -> Tensor:
             """The start of the median, that of the mean, and their context."""
-            mean = start if left.kriged_mean is None else left.kriged_mean
             context = model.context(start, left.kriged, left.mean, left.dispersion)
             parts = [model.scaled(start), model.scaled(mean), np.nan_to_num(context)]
             return tensor(np.dstack(parts))
@@ -95,8 +94,11 @@ class Examples:
         self.known = tensor(~np.isnan(left.now)[..., None])
         self.truth = tensor(model.scaled(left.now)[..., None])
         self.features = tensor(model.features(sample.ids, sample.series, left.rows, left.now))
-        self.linked = described(start)
-        self.unlinked = described(left.kriged) if model.follows_edges else None
+        self.linked = described(*starts)
+        self.unlinked = None
+        if model.follows_edges:
+            unlinked = model.starts(left.readings, left.kriged, left.kriged_mean, None)
+            self.unlinked = described(*unlinked)
         self.edges = model.units.edges(sample.layout, np.arange(len(sample.ids)), model.device)
         self.scored = tensor(scored[:, None, :, None])
         self.has_student = model.network.members > len(scored)

@@ -53,6 +53,7 @@ class Posed(NamedTuple):
     query: Query
     kriged: Kriged
     start: np.ndarray
+    mean_start: np.ndarray
     edges: Edges
     picks: Tensor | None
 
@@ -91,17 +92,26 @@ class Correction(FittedMethod):
     def _index(self) -> pd.Index:
         return pd.Index(self.ids)
 
-    def start(
-        self, now: np.ndarray, kriged: np.ndarray, links: sparse.csr_array | None
-    ) -> np.ndarray:
-        """The estimate to correct, at nodes that have these `links` and where kriging of the
-        readings `now` gives `kriged`."""
-        if not self.follows_edges or links is None:
-            return kriged
-        heard = np.unique(links.indices)
-        readings = self.kriging.form(now.take(heard, 1))
-        total, weight = spatial.weighted_sums(readings, links[:, heard] / self.units.weight)
-        return (total + _KRIGING_WEIGHT * kriged) / (weight + _KRIGING_WEIGHT)
+    def starts(
+        self,
+        now: np.ndarray,
+        centre: np.ndarray,
+        mean: np.ndarray | None,
+        links: sparse.csr_array | None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The median and the mean to correct, on the kriging's scale, at nodes that have these
+        `links`. The other arguments are as in `Kriged`."""
+
+        def linked(kriged: np.ndarray, form: spatial.Form) -> np.ndarray:
+            if not self.follows_edges or links is None:
+                return kriged
+            heard = np.unique(links.indices)
+            readings = form(now.take(heard, 1))
+            total, weight = spatial.weighted_sums(readings, links[:, heard] / self.units.weight)
+            return (total + _KRIGING_WEIGHT * kriged) / (weight + _KRIGING_WEIGHT)
+
+        start = linked(centre, self.kriging.form)
+        return start, start if mean is None else root(linked(mean, np.asarray))
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         return _known(((values - self.centre) / self.error).astype(np.float32))
@@ -141,7 +151,10 @@ class Correction(FittedMethod):
         if self.candidates:
             padded = np.pad(np.isin(edges.sensors, listeners), (0, len(layout.places)))
             picks = torch.from_numpy(padded).to(self.device)
-        return Posed(query, kriged, self.start(kriged.now, kriged.centre, links), edges, picks)
+        if self.follows_edges:  # the map's chance of a 0 says little along them
+            kriged = kriged._replace(wet=None)
+        starts = self.starts(kriged.now, kriged.centre, kriged.mean, links)
+        return Posed(query, kriged, *starts, edges, picks)
 
     def _rows_per_pass(self, edges: Edges) -> int:
         cells = piece_size(_CELLS, _BYTES_PER_CELL * self.network.members, self.device)
@@ -188,8 +201,7 @@ class Correction(FittedMethod):
         if not rest:
             return Estimate(self.kriging.restore(median, kriged))
         shift, below, above = rest
-        mean = shift + (posed.start if kriged.mean is None else root(kriged.mean))
-        each = mean, median - below, median + above
+        each = posed.mean_start + shift, median - below, median + above
         mean, low, high = (self.kriging.restore(x, kriged) for x in each)
         return Estimate(mean, self.kriging.median(median, kriged), low, high)
 

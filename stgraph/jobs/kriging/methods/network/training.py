@@ -141,11 +141,11 @@ class Network(KrigingMethod):
             traits=traits,
         )
         links = sample.layout.links() if has_edges else None
-        start = model.start(left.readings, left.kriged, links)
-        error = 2 * mae(left.now, start) or model.deviation
+        starts = model.starts(left.readings, left.kriged, left.kriged_mean, links)
+        error = 2 * mae(left.now, starts[0]) or model.deviation
         model = replace(model, error=error, traits=traits / error)
         scored = np.array([~np.isin(np.arange(len(sample.ids)), fold.sensor) for fold in folds])
-        examples = Examples(model, sample, left, start, scored)
+        examples = Examples(model, sample, left, starts, scored)
         size = self.batch_size or int(np.clip(_BATCH_CELLS // len(sample.ids), *_BATCH_ROWS))
 
         # Each fold starts from a kriging that has not seen it.
