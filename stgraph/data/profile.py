@@ -201,13 +201,15 @@ class Profile:
         if not self.effects:
             return features
         cycles = cycles_of(past.times, past.freq, self.periods)
+        most = np.finfo(features.dtype).max  # a scaler of earlier rows can give any score
         folds = _FOLDS if features[..., 0].size < _MANY_CELLS else _FEW_FOLDS
         fold = np.cumsum(np.diff(cycles[0].slot, prepend=0) < 0, dtype=np.int64) % folds
         for block, scores in _scores_in_blocks(past, self.scaler):
             for index in np.unique(fold):
                 others = np.where((fold[: len(scores)] == index)[:, None], np.nan, scores)
                 rows = np.flatnonzero(fold == index)
-                features[rows, block] = _features(cycles, _effects(cycles, others), rows)
+                found = _features(cycles, _effects(cycles, others), rows)
+                features[rows, block] = found.clip(-most, most, out=found)
         return features
 
     @property

@@ -71,3 +71,11 @@ def test_a_held_out_profile_has_not_seen_its_own_day():
 def test_a_thinned_sample_meets_every_hour():
     rows = evenly_spread(np.arange(2400), 100)
     assert len(set(rows)) == 100 and len(set(rows % 24)) == 24
+
+
+def test_a_held_out_profile_stays_finite_beyond_the_range_of_its_scaler():
+    values = np.random.default_rng(0).normal(size=(240, 2, 1))
+    values[200:, 0] += 1e7  # a sensor that comes into use late
+    past = Past(values, pd.date_range("2024-01-01", periods=240, freq="h"), "h")
+    profile = Profile.fit(past, Profile.fit(past.head(200)).scaler)
+    assert np.isfinite(profile.held_out(past)).all()
