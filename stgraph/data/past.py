@@ -22,8 +22,9 @@ class _Gathered:
     rows: np.ndarray
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        others = np.indices(self.values.shape[1:], sparse=True)
-        sensor, channel = (np.broadcast_to(x, self.values.shape)[index] for x in others)
+        shape = self.values.shape
+        sensor = np.broadcast_to(np.arange(shape[1])[:, None], shape)[index]
+        channel = np.broadcast_to(np.arange(shape[2]), shape)[index]
         return self.values[self.rows[index].clip(0), sensor, channel]
 
 

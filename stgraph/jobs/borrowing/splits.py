@@ -125,7 +125,7 @@ def for_cold_start(
     learned = learned[~held[learned].all(1)]
     if len(learned) >= LEAST_LAUNCHES:
         launches = Launches(LaunchModel.fit(database, learned, task.search), database)
-        if launches.differ(launched):
+        if launches.differ(learned):
             database.launches = launches
             task = replace(task, launches=LaunchModel.fit(database, launched, task.search))
             sampler = LaunchSampler(database, learned, others)

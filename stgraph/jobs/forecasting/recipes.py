@@ -78,9 +78,11 @@ class Setup:
             part.replace("-", "_"): False for part in parts if part not in (*SCORES, "sampling")
         }
         changes["scores"] = tuple(score for score in self.config.scores if score not in parts)
+        every = self.sample_every
         if "sampling" in parts:
-            changes["sample"] = "expected"
-        return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
+            changes["sample"], every = "expected", 1
+        config = dataclasses.replace(self.config, **changes)
+        return dataclasses.replace(self, config=config, sample_every=every)
 
 
 def window_bytes(c: TPGCNConfig, nodes: int, window: int, leads: int, known: int) -> int:
