@@ -11,10 +11,10 @@ def _figure(value: float, digits: int = 4) -> str:
 
 
 def _with_spread(by_seed: pd.Series, digits: int = 4) -> str:
-    """The mean and, if there are several seeds, their standard deviation to the same decimal."""
+    """The mean and, if the seeds differ, their standard deviation to the same decimal."""
     mean = _figure(by_seed.mean(), digits)
     decimals = len(mean.partition(".")[2])
-    return mean if len(by_seed) < 2 else f"{mean} ± {by_seed.std():,.{decimals}f}"
+    return mean if by_seed.nunique() < 2 else f"{mean} ± {by_seed.std():,.{decimals}f}"
 
 
 def _over_seeds(rows: pd.DataFrame, values: str, keys: list[str], digits: int = 4) -> pd.Series:
