@@ -100,7 +100,7 @@ class NetworkForecasts:
             chosen, sampled = batch
             if model.graph is not None:
                 model.graph.train(sampled)
-            forecast = model(*source.inputs(chosen), learn_graph=sampled)
+            forecast = model(*source.inputs(chosen), learn_graph=sampled or setup.learns_expected)
             return compare(forecast, source.targets(chosen))
 
         return train(self.model, batches, loss, validate, setup.schedule, run, **stage)

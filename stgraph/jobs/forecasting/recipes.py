@@ -42,8 +42,8 @@ class Setup:
     """A network and its training.
 
     Attributes:
-        sample_every: One step in this many samples the graph and learns it. The rest take the
-            expected graph as it is.
+        sample_every: One step in this many trains on a sampled graph, the rest on the expected.
+        learns_expected: Whether those others train the graph too, or save that time.
         further: Steps on all the rows once validation is over, as a share of those before.
         time_share: Of the time that is left, for the steps before.
     """
@@ -52,6 +52,7 @@ class Setup:
     schedule: Schedule
     batch: int
     sample_every: int = 1
+    learns_expected: bool = True
     further: float = 0.0
     time_share: float = 0.9
 
@@ -78,11 +79,11 @@ class Setup:
             part.replace("-", "_"): False for part in parts if part not in (*SCORES, "sampling")
         }
         changes["scores"] = tuple(score for score in self.config.scores if score not in parts)
-        every = self.sample_every
+        learns = self.learns_expected
         if "sampling" in parts:
-            changes["sample"], every = "expected", 1
+            changes["sample"], learns = "expected", True
         config = dataclasses.replace(self.config, **changes)
-        return dataclasses.replace(self, config=config, sample_every=every)
+        return dataclasses.replace(self, config=config, learns_expected=learns)
 
 
 def window_bytes(c: TPGCNConfig, nodes: int, window: int, leads: int, known: int) -> int:
@@ -161,4 +162,14 @@ def default(nodes: int, examples: int, variance: float, steps: int | None) -> Se
         bfloat16=True,
         optimizer=Muon,
     )
-    return Setup(config, schedule, batch, sample_every=4, further=0.25, time_share=0.55)
+    # The sampled steps of a short schedule are too few for the graph to learn from.
+    short = steps < _DEFAULT_STEPS[0]
+    return Setup(
+        config,
+        schedule,
+        batch,
+        sample_every=4,
+        learns_expected=short,
+        further=0.25,
+        time_share=0.55,
+    )

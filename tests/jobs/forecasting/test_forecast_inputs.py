@@ -9,7 +9,7 @@ import pytest
 
 import stgraph as sg
 from stgraph.data.inputs import Inputs
-from stgraph.jobs.forecasting import query, recipes
+from stgraph.jobs.forecasting import recipes
 from tests.jobs.forecasting.helpers import forecaster, noise, table
 
 USERS = ["autoregression", "smoothing", "trees", "tpgcn"]
@@ -111,9 +111,8 @@ def test_an_attribute_tells_how_a_short_series_reacts(method):
 
 
 def test_a_sparse_graph_lists_candidates_and_finds_the_leaders(monkeypatch):
-    for module in (query, recipes):
-        monkeypatch.setattr(module, "SPARSE_FROM", 10)
-        monkeypatch.setattr(module, "CANDIDATES", 4)
+    monkeypatch.setattr(recipes, "SPARSE_FROM", 10)
+    monkeypatch.setattr(recipes, "CANDIDATES", 4)
     values = noise(400, 12)
     values[3:, 6:] = values[:-3, :6] + 0.3 * values[3:, 6:]
     data = table(values)
