@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stgraph.faults.clocks import MOST_SUSPECTS
 from stgraph.faults.estimate import Estimates
-from stgraph.faults.explanations import SHORTEST, Window, explain
-from stgraph.faults.ranges import blocks
+from stgraph.faults.explanations import Window, explain
+from stgraph.faults.ranges import MOST_SUSPECTS, SHORTEST, blocks
 from stgraph.faults.table import Fault
 
 _BINS = 256
@@ -54,18 +53,15 @@ def _suspects(found: Estimates) -> Iterator[tuple[int, list[Window]]]:
         yield column, sorted(windows, reverse=True)
 
 
-def departures(found: Estimates, *, gross: bool) -> Iterator[Fault]:
-    """The spans of drift, of a wrong gain, of other units and of a shifted clock.
-
-    With `gross`, only those of a factor that no real change could have.
-    """
+def departures(found: Estimates) -> Iterator[Fault]:
+    """The spans of drift, of a wrong gain, of other units and of a shifted clock."""
     for column, windows in _suspects(found):
         x = found.readings[column].copy()
         for _ in range(_MOST_SPANS):
             if not windows:
                 break
             _, start, stop = windows[0]
-            if fault := explain(found, column, x, windows[0], gross=gross):
+            if fault := explain(found, column, x, windows[0]):
                 yield fault
                 x[fault.start : fault.stop] = np.nan
                 start, stop = min(start, fault.start), max(stop, fault.stop)

@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stgraph.faults.ranges import FEWEST, MAD_TO_DEVIATION, blocks, median, quantiles, sample_rows
+from stgraph.faults.ranges import (
+    FEWEST,
+    MAD_TO_DEVIATION,
+    blocks,
+    median,
+    quantiles,
+    ranks,
+    sample_rows,
+)
 
 REFERENCES = 8
 FEWEST_REFERENCES = 3  # so that one of them can be outvoted
@@ -170,6 +178,19 @@ def estimate(series: np.ndarray, order: np.ndarray) -> Estimates:
 
 def _middle_votes(votes: np.ndarray) -> np.ndarray:
     """`[3, n, T]` quartiles of `[n, K, T]`."""
-    quartiles = quantiles(np.ascontiguousarray(votes.transpose(0, 2, 1)), [0.25, 0.5, 0.75])
-    quartiles[:, (~np.isnan(votes)).sum(1) < FEWEST_REFERENCES] = np.nan
+    count = (~np.isnan(votes)).sum(1, np.int8)
+    # So few votes are sorted fastest by swapping whole arrays. NaN goes last.
+    ordered = np.ascontiguousarray(votes.transpose(1, 0, 2))
+    for turn in range(len(ordered)):
+        low, high = ordered[turn % 2 : -1 : 2], ordered[turn % 2 + 1 :: 2]
+        least = np.fmin(low, high)
+        np.maximum(low, high, out=high)
+        low[:] = least
+    if len(ordered) < FEWEST_REFERENCES:
+        return np.full((3, *count.shape), np.nan, votes.dtype)
+    places = ranks([0.25, 0.5, 0.75], np.arange(len(ordered) + 1)[:, None]).T
+    quartiles = ordered[places[:, -1]]
+    some = np.nonzero(count < len(ordered))
+    quartiles[:, *some] = ordered[places[:, count[some]], *some]
+    quartiles[:, count < FEWEST_REFERENCES] = np.nan
     return quartiles

@@ -10,20 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stgraph.faults.clocks import best_lag, shifted
+from stgraph.faults.clocks import best_lags, shifted
 from stgraph.faults.estimate import Estimates, correlation
-from stgraph.faults.ranges import TAIL, quantiles, sample_rows
+from stgraph.faults.ranges import SHORTEST, TAIL, best_span, quantiles, sample_rows
 from stgraph.faults.table import Fault
 from stgraph.faults.units import TEMPERATURES, is_conversion, is_lopsided
 
-SHORTEST = 12  # readings
 _FITTED_ROWS = 3000
 _RAMP_STARTS = 32
 _LEAST_FACTOR = 1e-7
-_GROSS = 50  # a factor
 _LARGEST_ERROR = 100  # of the noise, in the fit of a ramp
 _CONVERSION_BONUS = 1.03  # on its evidence, since it has no free parameter
 _MOST_AUTOCORRELATION = 0.9
+_LEAST_LOSS = 0.4  # of a reading, which its noise leaves under any explanation
 
 
 class Marks(NamedTuple):
@@ -78,14 +77,6 @@ class _Explanation(NamedTuple):
     stretch: float = 1.0
 
 
-def _best_span(gain: np.ndarray) -> tuple[float, slice]:
-    """The largest sum of a run of `gain`, and that run."""
-    total = np.r_[0, np.nan_to_num(gain).cumsum()]
-    stop = int((total - np.minimum.accumulate(total)).argmax())
-    start = stop - int(total[: stop + 1][::-1].argmin())
-    return total[stop] - total[start], slice(start, stop)
-
-
 @dataclass(frozen=True)
 class _Sensor:
     """One sensor of `Estimates`, at the `rows` on which explanations are fitted."""
@@ -103,7 +94,7 @@ class _Sensor:
         return 2 * np.log1p(error**2 / 3) + np.log(stretch)
 
     def tried(self, kind: str, expected: np.ndarray, stretch: float = 1.0) -> _Explanation:
-        evidence, span = _best_span(self.loss(self.expected) - self.loss(expected, stretch))
+        evidence, span = best_span(self.loss(self.expected) - self.loss(expected, stretch))
         return _Explanation(evidence, span, kind, expected, stretch)
 
     def offset(self, span: slice) -> _Explanation:
@@ -133,7 +124,7 @@ class _Sensor:
         ramps = np.maximum(self.rows - self.rows[starts, None], 0) / self.noise
         ramps[:, stop:] = 0
         base = np.column_stack([np.ones_like(self.x), self.expected]) / self.noise[:, None]
-        inverse = np.linalg.pinv(base)
+        inverse = np.linalg.solve(base.T @ base + 1e-9 * np.eye(2), base.T)
         error = np.clip((self.x - self.expected) / self.noise, -_LARGEST_ERROR, _LARGEST_ERROR)
         ramps -= ramps @ inverse.T @ base.T
         slopes = ramps @ error / np.maximum((ramps**2).sum(1), 1e-12)
@@ -164,9 +155,7 @@ class _Sensor:
         )
 
 
-def explain(
-    found: Estimates, column: int, x: np.ndarray, window: Window, *, gross: bool
-) -> Fault | None:
+def explain(found: Estimates, column: int, x: np.ndarray, window: Window) -> Fault | None:
     """The fault of the readings `x` that overlaps `window`, or None."""
     expected = found.expected[column]
     known = np.flatnonzero(~np.isnan(x + expected))
@@ -178,19 +167,20 @@ def explain(
     sensor = _Sensor(rows, own, theirs, noise, found.zero[column], found.unit[column])
 
     options = []
-    for fit in (sensor.offset, sensor.gain):
+    if lag := best_lags(x, expected, window.start, window.stop, 1)[0]:
+        options.append(sensor.tried("clock", shifted(expected, lag)[rows]))
+    # The other fits are slow, and mostly it is plain by now that none could reach a bar.
+    room = sensor.loss(theirs).sum() - _LEAST_LOSS * len(rows)
+    hopeful = window.score >= (_LONG.score if room >= _LONG.evidence else _LARGE.score)
+    if not hopeful and all(shift.evidence < _SHIFT_EXACT.evidence for shift in options):
+        return None
+    for fit in (sensor.gain, sensor.offset):
         rough = fit(slice(first, stop))
         options.append(fit(rough.span) if rough.evidence > 0 else rough)
-    if gross and 1 / _GROSS < options[1].stretch < _GROSS:
-        return None
-    options += map(sensor.ramp, sorted({stop, max(options[0].span.stop, stop), len(rows)}))
+    options += map(sensor.ramp, sorted({stop, max(options[-1].span.stop, stop), len(rows)}))
     options += sensor.conversions()
-    if lag := best_lag(x, expected, window.start, window.stop):
-        options.append(sensor.tried("clock", shifted(expected, lag)[rows]))
     best = max(options, key=lambda option: option.evidence)
     span = best.span
-    if gross and best is not options[1]:
-        return None
     if span.stop - span.start < SHORTEST or span.stop <= first or span.start >= stop:
         return None
 

@@ -6,14 +6,12 @@ import numpy as np
 
 from stgraph.faults.departures import departures
 from stgraph.faults.estimate import PREDICTABLE, Estimates
-from stgraph.faults.explanations import SHORTEST
-from stgraph.faults.ranges import MAD_TO_DEVIATION, Ranges, median
+from stgraph.faults.ranges import LEAST_GAIN, MAD_TO_DEVIATION, SHORTEST, Ranges, median
 from stgraph.faults.table import Fault
 from stgraph.faults.units import is_conversion
 
 _MOSTLY_ZERO = 0.9
 _FARTHER = 3  # times as far from the references' readings
-_LEAST_GAIN = 2.0
 _TOO_LARGE = 100
 _UNLIKE = 3  # deviations of the log ratio of a sensor's size to its references'
 _SAMPLED_SENSORS = 50
@@ -27,10 +25,9 @@ def lasting(
 
     `units` are the columns that are known to be so, with the kind of their fault.
     """
-    unrelated = _wanders(found) or bool(counts and np.median(found.correlation) < PREDICTABLE)
-    unlike = ({} if unrelated else _always_scaled(found, ranges)) | units
+    unlike = _always_scaled(found, ranges) | units
     sound = []
-    for fault in departures(found, gross=unrelated):
+    for fault in departures(found):
         readings, span = series[fault.column], np.s_[fault.start : fault.stop]
         if fault.kind == "clock":
             yield fault
@@ -42,7 +39,7 @@ def lasting(
         elif _is_sound(series, found.references[fault.column], fault):
             unlike.setdefault(fault.column, fault.kind)
             sound.append(fault)
-        else:
+        elif fault.kind != "drift" or fault.column not in units:
             unlike.pop(fault.column, None)
             yield fault
     yield from all_of(series, unlike, sound)
@@ -62,7 +59,7 @@ def _mostly_zero(x: np.ndarray) -> bool:
     return bool(np.count_nonzero(x == 0) > _MOSTLY_ZERO * np.count_nonzero(~np.isnan(x)))
 
 
-def _wanders(found: Estimates) -> bool:
+def wander(found: Estimates) -> bool:
     """Whether errors grow with time, as between random walks. A drift then means nothing."""
     sensors, length = found.readings.shape
     some = np.s_[:: sensors // _SAMPLED_SENSORS + 1]
@@ -82,11 +79,12 @@ def _always_scaled(found: Estimates, ranges: Ranges) -> dict[int, str]:
         spread = MAD_TO_DEVIATION * median(np.abs(ratio))
         # A large multiple is no surprise where sizes differ widely anyway.
         wider = np.minimum(_UNLIKE * spread * 2.5 * spread, np.log(_TOO_LARGE))
-        limit = np.max([np.log(_LEAST_GAIN), _UNLIKE * spread, wider])
+        limit = np.max([np.log(LEAST_GAIN), _UNLIKE * spread, wider])
         ratios.append(np.where(np.abs(ratio) > limit, ratio, np.nan))
-    alike = np.abs(ratios[0] - ratios[1]) < np.log(_LEAST_GAIN)
-    # A sensor that mostly rests near zero has a small swing for that reason alone.
-    alike &= (ranges.low != 0) | (ranges.centre > ranges.high / 10)
+    alike = np.abs(ratios[0] - ratios[1]) < np.log(LEAST_GAIN)
+    # A sensor that rests near zero more than the others do has a small swing for that reason alone.
+    resting = (ranges.low == 0) & (ranges.centre <= ranges.high / 10)
+    alike &= ~resting | (np.mean(resting) > 0.9)
     return {
         column: "units" if is_conversion(np.exp(ratios[0][column])) else "gain"
         for column in np.flatnonzero(alike & (found.correlation >= PREDICTABLE)).tolist()

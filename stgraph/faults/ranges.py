@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 TAIL = 0.05  # of the readings, on either side, lie outside the usual range
 FEWEST = 20  # readings that give a sensor a range of its own
+SHORTEST = 12  # readings of a lasting fault
+LEAST_GAIN = 2.0
+MOST_SUSPECTS = 1000  # sensors that are examined one by one
 MAD_TO_DEVIATION = 1.4826
+_KNEE = 0.3  # of the usual size
 _SAMPLE_ROWS = 400
 _BLOCK_CELLS = 1 << 20
 
@@ -18,9 +23,12 @@ def blocks(count: int, length: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
+@lru_cache(64)
 def sample_rows(rows: int, most: int = _SAMPLE_ROWS) -> np.ndarray:
     """Up to `most` ascending rows. They are random, since a stride may keep step with a season."""
-    return np.sort(np.random.default_rng(0).choice(rows, min(rows, most), replace=False))
+    chosen = np.sort(np.random.default_rng(0).choice(rows, min(rows, most), replace=False))
+    chosen.flags.writeable = False
+    return chosen
 
 
 def quantiles(series: np.ndarray, shares: Sequence[float]) -> np.ndarray:
@@ -31,14 +39,41 @@ def quantiles(series: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     if not series.shape[-1]:
         return np.full((len(shares), *series.shape[:-1]), np.nan, series.dtype)
     ordered = np.sort(series, axis=-1)
-    last = np.maximum(np.count_nonzero(~np.isnan(series), axis=-1, keepdims=True) - 1, 0)
+    count = np.count_nonzero(~np.isnan(series), axis=-1, keepdims=True)
+    return np.moveaxis(np.take_along_axis(ordered, ranks(shares, count), axis=-1), -1, 0)
+
+
+def ranks(shares: Sequence[float], count: np.ndarray) -> np.ndarray:
+    """`[..., shares]`: the places of those quantiles among `count` `[..., 1]` sorted readings."""
+    last = np.maximum(count - 1, 0)
     places = np.array(shares) * last
-    ranks = np.where(places > last / 2, np.floor(places), np.ceil(places)).astype(np.intp)
-    return np.moveaxis(np.take_along_axis(ordered, ranks, axis=-1), -1, 0)
+    return np.where(places > last / 2, np.floor(places), np.ceil(places)).astype(np.intp)
 
 
 def median(series: np.ndarray) -> np.ndarray:
+    if series.ndim == 1 and len(known := np.sort(series[~np.isnan(series)])):
+        return known[len(known) // 2]  # the same, in a tenth of the time
     return quantiles(series, [0.5])[0]
+
+
+def best_span(gain: np.ndarray) -> tuple[float, slice]:
+    """The largest sum of a run of `gain`, and that run. NaN counts as 0."""
+    total = np.zeros(len(gain) + 1)
+    np.cumsum(np.where(np.isnan(gain), 0, gain), out=total[1:])
+    stop = int((total - np.minimum.accumulate(total)).argmax())
+    start = stop - int(total[: stop + 1][::-1].argmin())
+    return total[stop] - total[start], slice(start, stop)
+
+
+def knees(series: np.ndarray) -> np.ndarray:
+    """`[n, 1]` of `[n, T]`: the size below which `logs` are linear."""
+    size = np.abs(series[:, sample_rows(series.shape[1])])
+    return _KNEE * np.nan_to_num(median(np.where(size > 0, size, np.nan)), nan=1)[:, None]
+
+
+def logs(series: np.ndarray) -> np.ndarray:
+    """Float32 `[n, T]` on a scale that is logarithmic at their usual size, and passes zero."""
+    return np.arcsinh((series / knees(series)).clip(-1e9, 1e9).astype(np.float32))
 
 
 def are_counts(readings: np.ndarray) -> bool:

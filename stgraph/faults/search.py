@@ -9,22 +9,23 @@ from scipy.spatial import KDTree
 from stgraph.data.geometry import coordinate_columns
 from stgraph.data.sensor_data import SensorData
 from stgraph.errors import InputError
-from stgraph.faults.clocks import always_shifted
+from stgraph.faults.clocks import always_shifted, shifted_spans
 from stgraph.faults.estimate import FEWEST_REFERENCES, PREDICTABLE, REFERENCES, estimate
-from stgraph.faults.lasting import all_of, lasting
-from stgraph.faults.ranges import FEWEST, Ranges, are_counts, blocks
-from stgraph.faults.spikes import spikes
+from stgraph.faults.factors import gross_factors, in_thousands, sizes_of
+from stgraph.faults.lasting import all_of, lasting, wander
+from stgraph.faults.outlines import outlined
+from stgraph.faults.ranges import FEWEST, Ranges, are_counts
+from stgraph.faults.resting import lone_spikes, silent_spans
+from stgraph.faults.spikes import has_cause, spikes
 from stgraph.faults.stuck import stuck_spans
+from stgraph.faults.surprises import Surprises
 from stgraph.faults.table import Fault, tabulate
 from stgraph.faults.units import other_units
 from stgraph.faults.wild import wild_cells
 from stgraph.space import nearest_others
 
+_MOST_CLOCKS = 0.2  # of the sensors
 _LONGEST_SPIKE = 3  # steps of a wild value; a longer run is stuck
-_NOISY = 0.9  # the median sensor's correlation with its estimate
-_BINS = 365
-_LEAST_BIN = 4  # steps
-_FILLED = 0.7  # of a bin
 
 
 def find_faults(data: SensorData) -> pd.DataFrame:
@@ -41,21 +42,50 @@ def find_faults(data: SensorData) -> pd.DataFrame:
     wild, ranges = wild_cells(values)
     faults = [] if wild is None else _set_aside(_wild_spans(wild), series)
     faults += _set_aside(stuck_spans(series), series)
-    unlike = dict.fromkeys(other_units(values, ranges), "units")
+    sizes = sizes_of(series)
+    if scaled := _set_aside(gross_factors(series, sizes), series):
+        faults, ranges = faults + scaled, Ranges.of(series.T)
+    counts = are_counts(ranges.centre[ranges.count > 0])
+    unlike = dict.fromkeys(other_units(series.T, ranges), "units")
+    unlike |= dict.fromkeys(in_thousands(series, sizes) if counts else (), "units")
     if len(values) < FEWEST:
         return tabulate(data, [*faults, *all_of(series, unlike)])
 
     order, nearest = _geography(data)
-    found, counts = estimate(series, order), are_counts(ranges.centre[ranges.count > 0])
+    found = estimate(series, order)
     if len(series) > FEWEST_REFERENCES:
-        shifted = dict.fromkeys(always_shifted(found, nearest), "clock")
-        faults += _set_aside(all_of(series, shifted), series, found.readings)
-        faults += _set_aside(lasting(series, found, ranges, unlike, counts), series, found.readings)
-        if len(values) >= _LEAST_BIN * _BINS and np.median(found.correlation) < _NOISY:
-            faults += _set_aside(_in_bins(series, order, counts), found.readings)
+        surprises = Surprises.of(series, found.references)
+
+        def name(more: Iterable[Fault]) -> set[int]:
+            """Add faults, and return the columns of which too little is left to judge again."""
+            faults.extend(_set_aside(more, series, found.readings))
+            return {fault.column for fault in faults if fault.kind not in ("spike", "stuck")}
+
+        name(silent_spans(series, found.references, counts))
+        name(all_of(series, dict.fromkeys(always_shifted(surprises, nearest), "clock")))
+        apart = wander(found)
+        if apart or (counts and np.median(found.correlation) < PREDICTABLE):
+            named = name(all_of(series, unlike))  # the estimates of single readings mean nothing
+        else:
+            named = name(lasting(series, found, ranges, unlike, counts))
+        named = name(shifted_spans(surprises, but=named))
+        name(
+            fault
+            for fault in outlined(series, counts=counts, wander=apart)
+            if fault.column not in named and not has_cause(fault, found, data.values)
+        )
+        witnesses = np.hstack([found.references, nearest])
+        name(lone_spikes(found, witnesses, ranges.centre == 0, counts))
+        # Where many sensors lead or lag, as districts do in an epidemic, lags are real.
+        clocks = {fault.column for fault in faults if fault.kind == "clock"}
+        if len(clocks) > _MOST_CLOCKS * len(series) + 1:
+            faults = [fault for fault in faults if fault.kind != "clock"]
     # Showers and bulk orders come alone, and so may a count that the others cannot foretell.
     judged = (ranges.centre != 0) & ~(counts & (found.correlation < PREDICTABLE))
-    return tabulate(data, faults + spikes(found, judged))
+    faults += [
+        f for f in spikes(found, judged) if not (counts and has_cause(f, found, data.values))
+    ]
+    return tabulate(data, faults)
 
 
 def _set_aside(faults: Iterable[Fault], *arrays: np.ndarray) -> list[Fault]:
@@ -72,20 +102,6 @@ def _wild_spans(wild: np.ndarray) -> Iterator[Fault]:
         edges = np.flatnonzero(np.diff(wild[:, column], prepend=False, append=False))
         for start, stop in edges.reshape(-1, 2):
             yield Fault(column, start, stop, "spike" if stop - start <= _LONGEST_SPIKE else "stuck")
-
-
-def _in_bins(series: np.ndarray, order: np.ndarray, counts: bool) -> Iterator[Fault]:
-    """The lasting faults of means over many steps, in which the noise of single ones is gone."""
-    length = series.shape[1]
-    size = length // _BINS
-    edges, means = np.arange(0, length, size), []
-    for block in blocks(*series.shape):
-        count = np.add.reduceat(~np.isnan(series[block]), edges, 1, np.intp)
-        total = np.add.reduceat(np.nan_to_num(series[block]), edges, 1)
-        means.append(total / np.where(count >= _FILLED * size, count, np.nan))
-    binned = np.vstack(means)
-    for fault in lasting(binned, estimate(binned, order), Ranges.of(binned.T), {}, counts):
-        yield fault._replace(start=fault.start * size, stop=min(fault.stop * size, length))
 
 
 def _geography(data: SensorData) -> tuple[np.ndarray, np.ndarray]:

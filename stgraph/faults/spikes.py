@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stgraph.faults.estimate import Estimates
+from stgraph.faults.estimate import Estimates, centred
 from stgraph.faults.ranges import (
     FEWEST,
     MAD_TO_DEVIATION,
@@ -24,6 +24,7 @@ _RARE = 0.002  # of the readings, on either side
 _BOUNDED = 2  # times as far from the median
 _BESIDE_GAP = 0.7  # on the score of a jump that is seen from one side only
 _WITNESS_SHARE = 0.2
+_RARE_INPUT = 2.0  # deviations of another channel, such as a price
 
 
 def _jump(x: np.ndarray) -> np.ndarray:
@@ -73,6 +74,16 @@ def spikes(found: Estimates, judged: np.ndarray) -> list[Fault]:
     ]
 
 
+def has_cause(fault: Fault, found: Estimates, values: np.ndarray) -> bool:
+    """Whether `fault` is a spike that two references bear out, or an input of `[T, N, C]` does."""
+    if fault.kind != "spike":
+        return False
+    column, row, inputs = fault.column, fault.start, values[:, fault.column, 1:].T
+    departure, _, deviation = centred(inputs, ~np.isnan(inputs))
+    promoted = np.any(np.abs(departure[:, row]) > _RARE_INPUT * deviation[:, 0])
+    return bool(promoted) or _seen_by_two(found, column, row, found.readings[column, row])
+
+
 def _is_unheard_of(x: np.ndarray, row: int, rows: np.ndarray) -> bool:
     """Whether a reading is far past a bound that the sensor keeps to, however much it jumps."""
     common, rare = quantiles(np.sign(x[row]) * x[rows], [1 - TAIL, 1 - _RARE])
@@ -93,8 +104,15 @@ def _seen_by_others(found: Estimates, column: int, row: int, size: float) -> boo
     around = np.s_[column : column + 1, max(row - 1, 0) : row + 2]
     own, theirs = (_jump(x[around])[0, min(row, 1)] for x in (found.readings, found.expected))
     if abs(theirs) > _SHARED_JUMP and theirs / own > _WITNESS_SHARE / 2:
-        return True
+        # A small share proves nothing if the estimate often jumps as far.
+        common = quantiles(np.abs(_jump(found.expected[column, None])), [1 - TAIL])[0, 0]
+        if theirs / own > _WITNESS_SHARE or abs(theirs) > common:
+            return True
+    return _seen_by_two(found, column, row, np.sign(own) * size)
+
+
+def _seen_by_two(found: Estimates, column: int, row: int, jump: float) -> bool:
     near = np.ix_(found.references[column], range(max(row - 1, 0), row + 2))
-    residual = np.sign(own) * (found.readings[near] - found.expected[near])
-    raised = (residual > _WITNESS_SHARE * size) & (residual > 4 * found.noise[near])
+    residual = np.sign(jump) * (found.readings[near] - found.expected[near])
+    raised = (residual > _WITNESS_SHARE * abs(jump)) & (residual > 4 * found.noise[near])
     return bool(np.count_nonzero(raised.any(axis=1)) >= 2)

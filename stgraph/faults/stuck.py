@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from stgraph.faults.ranges import blocks
+from stgraph.faults.ranges import blocks, median
 from stgraph.faults.table import Fault
 
 _SHORTEST = 8  # readings
 _CHANCE = 1e-6  # that a sensor has such a run, if its repeats were independent
 _NEAR_LIMIT = 0.05  # of the range of the readings
+_RESUMES = 0.05  # deviations
+_HABIT = 3  # runs
 _OVER_USUAL = 4  # times the longest run of the median sensor
 
 
@@ -31,13 +33,32 @@ def _runs(series: np.ndarray, offset: int) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame(columns), np.diff(bounds)
 
 
+def _are_held(series: np.ndarray, runs: pd.DataFrame) -> np.ndarray:
+    """`[N]`: who has many `runs` and goes on from where each stopped, as a peg or a set point does.
+
+    A sensor that was frozen jumps to catch up.
+    """
+    held = np.zeros(len(series), bool)
+    for column, own in runs[runs["stop"] < series.shape[1]].groupby("column"):
+        if len(own) >= _HABIT:
+            x = series[column]
+            held[column] = median(
+                np.abs(x[own["stop"]] - own["value"].to_numpy())
+            ) < _RESUMES * np.nanstd(x)
+    return held
+
+
 def stuck_spans(series: np.ndarray) -> list[Fault]:
     """From `[N, T]` readings. Runs of zeros pass, unless the readings go below zero."""
     parts = [_runs(series[block], block.start) for block in blocks(*series.shape)]
     runs = pd.concat([part for part, _ in parts], ignore_index=True)
     readings = np.concatenate([count for _, count in parts])
     lowest, highest = np.fmin.reduce(series, axis=1), np.fmax.reduce(series, axis=1)
-    resting = (runs["value"] == 0) & (lowest[runs["column"]] == 0)
+    zeros = runs["value"] == 0
+    rests = lowest == 0
+    if np.mean(rests) > 0.5:  # a drift may take one of such sensors below zero
+        rests |= np.bincount(runs["column"], zeros, len(series)) >= _HABIT
+    resting = zeros & rests[runs["column"]]
     moving = readings - np.bincount(runs["column"], runs["count"] * resting, len(series))
     runs = runs[~resting]
     if not (runs["count"] >= _SHORTEST).any():
@@ -60,9 +81,16 @@ def stuck_spans(series: np.ndarray) -> list[Fault]:
     extreme = (value == lowest[column]) | (value == highest[column])
     limits = runs[extreme].groupby(["column", "value"])["count"].transform("size") >= 3
     limits |= runs[extreme].groupby("value")["count"].transform("size") >= 3
-    suspect[extreme] &= ~limits.to_numpy()
+    excused = np.zeros(len(runs), bool)
+    excused[extreme] = limits.to_numpy()
     margin = _NEAR_LIMIT * (highest - lowest)[column]
     for near in (value <= lowest[column] + margin, value >= highest[column] - margin):
-        suspect &= ~near | (np.bincount(column, suspect & near)[column] < 3)
+        excused |= near & (np.bincount(column, suspect & near & ~excused)[column] >= _HABIT)
+    excused |= _are_held(series, runs[suspect])[column]
+    # None of this excuses a run that dwarfs all the sensor's others.
+    second = np.ones(len(series))
+    np.maximum.at(second, column, count * (count < longest[column]))
+    once = np.bincount(column, count == longest[column])[column] == 1
+    suspect &= ~excused | (once & (count >= _OVER_USUAL * second[column]))
     spans = runs.loc[suspect, ["column", "start", "stop"]].to_numpy().tolist()
     return [Fault(column, start, stop, "stuck") for column, start, stop in spans]

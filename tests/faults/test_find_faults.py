@@ -206,3 +206,133 @@ def test_check_names_each_fault_with_its_span(tmp_path, capsys):
 def test_other_input_is_refused():
     with pytest.raises(sg.InputError, match="DataFrame"):
         sg.find_faults(pd.DataFrame())
+
+
+def found(values):
+    return sg.find_faults(network(values)).to_numpy().tolist()
+
+
+def is_about(rows, sensor, start, stop, kind, slack):
+    ((name, first, last, word),) = rows
+    return (name, word) == (sensor, kind) and max(abs(first - start), abs(last + 1 - stop)) <= slack
+
+
+def prices(steps=2000):
+    rng = np.random.default_rng(0)
+    changes = 0.004 * (rng.normal(size=(steps, 8)) + rng.normal(size=(steps, 1)))
+    return np.exp(changes.cumsum(0) + rng.normal(size=8))
+
+
+def patients():
+    """Short, noisy counts of unlike sizes, with a common season."""
+    rng = np.random.default_rng(0)
+    season = np.exp(0.12 * np.sin(np.arange(72)[:, None] * np.pi / 6))
+    return rng.poisson(season * rng.lognormal(4, 0.8, 150)).astype(float)
+
+
+def showers():
+    """Rain that falls on all gauges or on none."""
+    rng = np.random.default_rng(0)
+    days = rng.gamma(0.7, 9, (1000, 1)) * (rng.random((1000, 1)) < 0.3)
+    return (days * rng.lognormal(0, 0.3, (1000, 16))).round(1)
+
+
+@pytest.mark.parametrize(("factor", "kind"), [(1e-3, "units"), (1 / 3, "gain"), (3, "gain")])
+def test_a_factor_shows_in_a_walk_by_its_jumps(factor, kind):
+    values = prices()
+    values[703:1190, 2] *= factor
+    assert is_about(found(values), "s2", 703, 1190, kind, slack=0)
+
+
+def test_a_drift_shows_in_a_walk_when_it_ends():
+    values = prices()
+    values[700:1190, 2] += np.linspace(0, 4 * values[:, 2].std(), 490)
+    ((sensor, start, end, kind),) = found(values)
+    assert (sensor, end, kind) == ("s2", 1189, "drift") and 600 < start < 1050
+
+
+@pytest.mark.parametrize("span", [(700, 1200), (0, 2000)])
+def test_a_clock_shows_in_the_changes_of_a_walk(span):
+    values = prices()
+    values[slice(*span), 2] = np.r_[[np.nan] * 5, values[:-5, 2]][slice(*span)]
+    assert is_about(found(values), "s2", *span, "clock", slack=30)
+
+
+def test_a_devaluation_and_a_peg_are_no_faults():
+    values = prices()
+    values[1500:, 1] *= 0.7
+    values[:, 2] = 1 + np.repeat(np.arange(40), 50) / 1000
+    assert not found(values)
+
+
+@pytest.mark.parametrize(
+    ("kind", "start", "stop", "spoil"),
+    [
+        ("gain", 30, 46, lambda x: x / 3),
+        ("drift", 30, 50, lambda x: x + np.linspace(0, 5 * x.std(), 20)),
+        ("spike", 30, 31, lambda x: x + 10 * np.sqrt(x)),
+        ("units", 0, 72, lambda x: x * 1000),
+    ],
+)
+def test_faults_show_in_short_counts_that_are_rounded_again(kind, start, stop, spoil):
+    values = patients()
+    values[start:stop, 7] = spoil(values[start:stop, 7]).round()
+    assert is_about(found(values), "s7", start, stop, kind, slack=5)
+
+
+def test_a_promotion_is_no_fault():
+    values, mailer = patients(), np.zeros((72, 150))
+    values[30, 7] += 10 * np.sqrt(values[30, 7]).round()
+    mailer[30, 7] = 1
+    values[40:45, 8] *= 3
+    assert not found(np.dstack([values, mailer]))
+
+
+def test_a_launch_and_a_withdrawal_are_no_faults():
+    values = patients()
+    values[:30, 1], values[50:, 2] = 0, 0
+    values[:, 3] = np.where(np.arange(72) < 40, np.arange(72) % 5 == 0, 10 * values[:, 3])
+    assert not found(values)
+
+
+def test_counts_in_thousands_are_named():
+    values = readings("rare")
+    values[:, 1] /= 1000
+    values[200:400, 2] /= 1000
+    assert [(row[0], row[3]) for row in found(values)] == [("s1", "units"), ("s2", "units")]
+
+
+def test_a_gross_change_of_many_sensors_or_of_many_times_is_no_fault():
+    values = readings("dust")
+    values[300:400] /= 1000  # a lockdown
+    assert not found(values)
+    values = prices()
+    values[np.arange(2000) % 200 < 50, 1] *= 1000  # a machine that is switched on
+    assert "units" not in [row[3] for row in found(values)]
+
+
+def test_a_gauge_that_stays_dry_in_the_rain_is_stuck():
+    values = showers()
+    values[400:600, 3] = 0
+    assert is_about(found(values), "s3", 400, 600, "stuck", slack=20)
+
+
+def test_a_counter_that_is_silent_for_long_is_stuck():
+    values = readings("counts")
+    values[200:400, 3] = 0
+    assert found(values) == [["s3", 200, 399, "stuck"]]
+
+
+def test_a_downpour_that_no_other_gauge_sees_is_a_spike():
+    values = showers()
+    row = 1 + np.flatnonzero(np.convolve(values.sum(1), np.ones(3), "valid") == 0)[20]
+    values[row, 3] = 45
+    assert found(values) == [["s3", row, row, "spike"]]
+    values[row, 4:] = 8
+    assert not found(values)
+
+
+def test_a_run_at_a_limit_is_stuck_if_it_dwarfs_the_others():
+    values = sound("saturation")
+    values[100:400, 3] = 100
+    assert is_about(found(values), "s3", 100, 400, "stuck", slack=20)
