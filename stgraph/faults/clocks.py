@@ -17,6 +17,7 @@ _LOST = 0.7  # of its usual slope on the references, below which a sensor has lo
 _LEAST_LOST = 2.5  # evidence
 _LEAST_VARIANCE = 0.05
 _TRIED_LAGS = 3
+_THROUGHOUT = 0.9  # of the record
 _EXACT = 0.85  # correlation
 
 _SUSPECTS = 0.15  # of the sensors are tried for a shift throughout
@@ -90,6 +91,8 @@ def _shifted_span(found: Surprises, column: int, window: slice) -> Fault | None:
     known = span.start + np.flatnonzero(~np.isnan(own[span] + moved[span]))
     if len(known) < abs(lag) or np.count_nonzero(found.active[column, known]) < SHORTEST:
         return None
+    if len(known) > _THROUGHOUT * np.count_nonzero(found.seen[column]):
+        return None  # it may be the phase of a cycle, which `always_shifted` tells apart
 
     # The shift must also beat a sensor that has merely lost its references for a while.
     gained = min(loss(share * expected)[known].sum() for share in (0, 0.5))

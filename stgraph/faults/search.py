@@ -68,12 +68,15 @@ def find_faults(data: SensorData) -> pd.DataFrame:
             named = name(all_of(series, unlike))  # the estimates of single readings mean nothing
         else:
             named = name(lasting(series, found, ranges, unlike, counts))
-        named = name(shifted_spans(surprises, but=named))
-        name(
+        outlines = [
             fault
             for fault in outlined(series, counts=counts, wander=apart)
-            if fault.column not in named and not has_cause(fault, found, data.values)
-        )
+            if not has_cause(fault, found, data.values)
+        ]
+        # A new level can pass for a shift, and a shifted peak for a spike.
+        named = name(f for f in outlines if f.kind != "spike" and f.column not in named)
+        named = name(shifted_spans(surprises, but=named))
+        name(f for f in outlines if f.kind == "spike" and f.column not in named)
         witnesses = np.hstack([found.references, nearest])
         name(lone_spikes(found, witnesses, ranges.centre == 0, counts))
         # Where many sensors lead or lag, as districts do in an epidemic, lags are real.
