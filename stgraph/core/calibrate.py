@@ -26,8 +26,13 @@ _CLEAR_BELIEF = 0.5  # with less, the median moves only part of the way
 _BIAS_CONFIDENCE = 0.998  # every bin is tested, and skewed errors feign a bias
 
 
-def calibrate(held: HeldOut, estimate: Estimate, limits: Limits, *, debias: bool) -> Calibration:
-    """From `estimate` of the cells `held`. With `debias`, a clear bias of the mean is removed."""
+def calibrate(
+    held: HeldOut, estimate: Estimate, limits: Limits, *, debias: bool, ahead: bool = False
+) -> Calibration:
+    """From `estimate` of the cells `held`.
+
+    With `debias`, a clear bias of the mean is removed. `ahead` is the task's `looks_ahead`.
+    """
     truth = held.truth
     at_limits = np.stack([truth <= limits.low, truth >= limits.high])
     at_limits &= at_limits.sum(1, keepdims=True) >= _LEAST_AT_LIMIT * len(truth)
@@ -38,10 +43,11 @@ def calibrate(held: HeldOut, estimate: Estimate, limits: Limits, *, debias: bool
             sizes = _thinned(sizes, _RANKS // 2)
         return Calibration.symmetric(sizes, limits=limits)
 
-    scale, sides = fit_error_scale(held, estimate, limits, inside)
-    error = truth - estimate.centre
+    likely = _shifted_either_way(held, estimate) if ahead else truth
+    scale, sides = fit_error_scale(replace(held, truth=likely), estimate, limits, inside)
+    error = likely - estimate.centre
     # The next unit is not among those seen, and with few of them it often lies further out.
-    error *= (1 + 1 / (held.unit.max() + 3)) / np.where(error < 0, *sides)
+    error *= (1 + 0.5 / (held.unit.max() + 3)) / np.where(error < 0, *sides)
     pooled = _thinned(error[inside], min(len(error), _RANKS))
     calibration = Calibration(pooled[None], limits, scale, at_limits=at_limits.mean(1)[:, None])
     key = calibration.key(estimate, sides[1])
@@ -59,13 +65,13 @@ def calibrate(held: HeldOut, estimate: Estimate, limits: Limits, *, debias: bool
 
     if debias:
         found = distribution()
-        bias = [_bias(truth - found.mean, found.scale, held.unit, cells) for cells in bins]
+        bias = [_bias(likely - found.mean, found.scale, held.unit, cells) for cells in bins]
         calibration = replace(calibration, bias=np.array(bias))
     calibration = _beyond_top(calibration, float(key.max()))
 
     def belief_in(**change: Any) -> float:
         after = Calibrated(replace(calibration, **change), estimate, held.cells, sides).median
-        gain = np.abs(truth - distribution().median) - np.abs(truth - after)
+        gain = np.abs(likely - distribution().median) - np.abs(likely - after)
         return evidence.belief(gain, held.unit, _CONFIDENCE) if gain.sum() > 0 else 0.0
 
     # A network's own median rests on far more cells than these.
@@ -75,6 +81,20 @@ def calibrate(held: HeldOut, estimate: Estimate, limits: Limits, *, debias: bool
     if _small_counts(truth) and belief_in(whole=True):
         calibration = replace(calibration, whole=True)
     return replace(calibration, correlation=_correlation(held, distribution()))
+
+
+def _shifted_either_way(held: HeldOut, estimate: Estimate) -> np.ndarray:
+    """The truth, with the shift that all errors share reversed in half of the cells.
+
+    Held-out rows that were colder than forecast show how far off the next ones may be, but not in
+    which direction. Skew is no shift: it moves the median or the mean of the errors, not both.
+    """
+    truth, spread = held.truth, held.cells.spread
+    of_median = np.median((truth - estimate.centre) / spread)
+    shift = np.median([0, of_median, np.mean((truth - estimate.mean) / spread)])
+    half, likely = evidence.sample(len(truth), len(truth) // 2), truth.copy()
+    likely[half] -= 2 * shift * spread[half]
+    return likely
 
 
 def _beyond_top(calibration: Calibration, key: float) -> Calibration:

@@ -13,7 +13,7 @@ from stgraph.core.records import record
 
 _MOST_CELLS = 40_000
 _LEAST_CELLS = 200  # with fewer, the task's own spread stands
-_PENALTIES = (0.002, 0.05, 1.0)
+_PENALTIES = (0.002, 0.05, 1.0, 30.0)
 _SMALL = 0.02  # of a quantity's mean, added before its logarithm is taken
 _WILD = 8.0  # times its expected size, where an error stops counting for more
 _GROUP_PRIOR = 6.0  # units' worth of belief that a group is like the rest

@@ -204,10 +204,12 @@ class Task(Generic[Q]):
         metric: "MAE" or "RMSE": what validation prints, and the blend mostly minimises.
         confidence: How sure the held-out units must be of a gain before the blend leaves the
             methods' priors.
+        looks_ahead: Whether it estimates later rows, which need not share the held-out ones' bias.
     """
 
     metric: ClassVar[str] = "MAE"
     confidence: ClassVar[float] = 0.8
+    looks_ahead: ClassVar[bool] = False
 
     def cells(self, query: Q) -> Cells:
         raise NotImplementedError

@@ -82,7 +82,8 @@ def fit_model(
         validation[BLEND] = held.score(estimates[0], task.metric)
     debias = asked == DEFAULT or methods[asked].biased
     calibrations = [
-        calibrate(*each, debias=debias) for each in zip(channels, estimates, limits, strict=True)
+        calibrate(*each, debias=debias, ahead=task.looks_ahead)
+        for each in zip(channels, estimates, limits, strict=True)
     ]
     kept = [n for n in trained if keep_all or n in blend.weights or methods[n].always_kept]
     fitted = {name: trained[name].finish() for name in kept}

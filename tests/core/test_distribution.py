@@ -181,3 +181,14 @@ def test_a_total_holds_where_large_series_go_together_more_than_small_ones():
         < pd.Series(readings[300:].sum(1)).between(table["lower"], table["upper"]).mean()
         < 0.97
     )
+
+
+def test_a_bias_of_the_held_out_rows_is_not_expected_of_the_rows_ahead():
+    rng = np.random.default_rng(0)
+    cold_spell = np.concatenate([np.zeros(160), np.linspace(0, -12, 40), np.linspace(-12, 0, 40)])
+    values = cold_spell[:, None, None] + rng.normal(0, 0.3, (240, 30, 1))
+    data = sg.SensorData(values, pd.RangeIndex(240), list(DISTRICTS.index[:30]))
+    model = sg.Forecaster(horizon=3, method="last-value", faults="keep", verbose=False)
+    table = model.fit(data.slice(0, 200)).predict(data.slice(0, 220), level=90)
+    truth = data.values[220:223, :, 0].ravel()
+    assert (table["upper"] >= truth).mean() > 0.8

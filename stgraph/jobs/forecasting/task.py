@@ -73,6 +73,7 @@ class ForecastTask(Task[Query]):
     floored: bool = False
 
     confidence = 0.95  # forecasts overlap, so the held-out units are not quite independent
+    looks_ahead = True
 
     def past(self, data: SensorData) -> Past:
         return with_channels(past_of(data, self.ids, int(self.leads[-1])), self.channels)
