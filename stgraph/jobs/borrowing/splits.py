@@ -29,7 +29,9 @@ _HELD_SHARE = 0.15
 _LEAST_SERIES_TO_HOLD_OUT = 20
 _LEAST_WINDOWS, _MOST_WINDOWS = 64, 1536
 _ENOUGH_LAUNCHES = 15  # to validate on alone
+_WINDOWS_PER_CELL = 2  # where cells are few, each is forecast from several histories and leads
 _AGES = 6
+_DATE_UNITS = 16
 _LEAST_STRETCHES, _MOST_STRETCHES = 3, 8
 _LEAST_LATE_CELLS = 50
 _LEAST_NEW_SHARE, _MOST_NEW_SHARE = 0.05, 0.9
@@ -71,7 +73,7 @@ def _units(database: Database, held: Tensor) -> tuple[Units, Units]:
     return units, units.with_sizes_of(data.values, table)
 
 
-def _window_fold(examples: Examples, windows: TargetWindows, first_unit: int = 0) -> Fold:
+def _window_fold(examples: Examples, windows: TargetWindows, unit: Tensor) -> Fold:
     database = examples.database
     query, truth = WindowQuery(database, windows), database.truth(windows).numpy()
     series, start = (x.numpy()[:, None, None] for x in (windows.series, windows.start))
@@ -84,7 +86,7 @@ def _window_fold(examples: Examples, windows: TargetWindows, first_unit: int = 0
         examples,
         query,
         truth,
-        first_unit + series,
+        unit.numpy().reshape(len(windows), 1, -1),
         step,
         series,
         case.reshape(start.shape),
@@ -132,12 +134,21 @@ def for_cold_start(
 
     examples, folds = Examples(database, task.search, sampler, sampler), []
     if len(replayed):
-        folds.append(_window_fold(examples, _replays(database, replayed)))
+        windows = _replays(database, replayed)
+        folds.append(_window_fold(examples, windows, windows.series))
     if len(validation) and not (task.launches and len(replayed) >= _ENOUGH_LAUNCHES):
         most = len(replayed) * _AGES if task.launches else _MOST_WINDOWS
-        count = int(np.clip(len(validation) // 2, _LEAST_WINDOWS, most))
-        folds.append(_window_fold(examples, validation.draw(count, run.rng(1))))
+        count = int(np.clip(_WINDOWS_PER_CELL * len(validation), _LEAST_WINDOWS, most))
+        windows = validation.draw(count, run.rng(1))
+        folds.append(_window_fold(examples, windows, len(database.ids) + _dates(database, windows)))
     return task, Split(examples, folds)
+
+
+def _dates(database: Database, windows: TargetWindows) -> Tensor:
+    """`[B, T]`: the scored rows, dealt in order into units. All series share a date's errors."""
+    steps = database.steps(windows.start)
+    rows = steps[windows.scored.any(1)].unique()
+    return torch.searchsorted(rows, steps) * _DATE_UNITS // max(len(rows), 1)
 
 
 def _held_rows(rows: int, horizon: int, rng: np.random.Generator) -> Tensor:
@@ -201,7 +212,7 @@ def for_gaps(data: SensorData, make: Callable[..., GapTask], run: Run) -> tuple[
     pairs = zip(masks, keys, strict=True)
     folds = [_gap_fold(examples, hide(mask, some)) for mask, some in pairs if len(some)]
     if windows is not None:
-        fold = _window_fold(examples, windows, first_unit=database.rows)
+        fold = _window_fold(examples, windows, database.rows + windows.series)
         # New series have larger errors, and must not outweigh the gaps that there are to fill.
         *gaps, new = (
             np.sum((x.weight * task.cells(x.query).spread), where=x.truth == x.truth)

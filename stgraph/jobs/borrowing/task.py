@@ -141,6 +141,7 @@ class ColdStartTask(BorrowingTask):
     launches: LaunchModel | None = None
 
     metric: ClassVar[str] = "RMSE"
+    looks_ahead: ClassVar[bool] = True
 
     def _numbers(self, query: Query, method: Any) -> np.ndarray:
         """A launch's spread is that of earlier ones, which its references know nothing of."""

@@ -11,12 +11,14 @@ from stgraph.core import evidence
 from stgraph.core.records import record
 from stgraph.data.scaling import Scaler
 from stgraph.data.sizes import SizeModel
-from stgraph.nn.episode import Episode, first_known, weighted_mean
+from stgraph.nn.episode import Episode, first_known, reference_mean, weighted_mean
 
 # In proportional units a reading equal to its series' level is 0, and one of half that is -1.
 _RELATIVE_UNIT = 0.5
 # The squared log ratio of levels that one typical reading can show by chance.
 _CHANCE = 0.25
+_COUNT_NOISE = 0.5  # of level times grain, is added to the unit's square
+_POOLED_SALES = 4.0  # a reference that sold so few is half way to the level of the others
 _UNLIKE = 50
 _BLOCK_CELLS, _LEAST_ROWS = 1 << 21, 32
 _WIDE_SWING = 0.6  # of the level
@@ -38,7 +40,8 @@ class Units:
 
     Attributes:
         grain: Where readings are often 0, about the size of one sale. A level rests on its
-            references until the series should have sold that much.
+            references until the series should have sold that much, and a unit is never a tiny
+            part of it. None unless `proportional`, and in format 1.
     """
 
     mean: np.ndarray
@@ -126,9 +129,9 @@ class Units:
         relative = self._needs_levels(raw.target)
         if relative.any():
             level, shapes = self._levels(raw)
-            offset = level.where(relative, offset)
-            unit = (level * _RELATIVE_UNIT).where(relative, unit)
-            shapes = (shapes - 1) / _RELATIVE_UNIT
+            share = (_RELATIVE_UNIT**2 + _COUNT_NOISE * self._grain / level).sqrt()
+            offset, unit = level.where(relative, offset), (level * share).where(relative, unit)
+            shapes = (shapes - 1) / share[..., None, None]
             references = shapes.where(relative[..., None, None], references)
         return offset, unit, references
 
@@ -141,6 +144,10 @@ class Units:
         offset, unit = first_known(moments[..., :1], seen, theirs, pooled)
         return offset, unit, (raw.references - mean) / deviation
 
+    @property
+    def _grain(self) -> Tensor:
+        return torch.tensor(0.0 if self.grain is None else self.grain)
+
     def _needs_levels(self, target: Tensor) -> Tensor:
         """All targets of proportional data, and any that lie far outside all that `fit` saw."""
         level = target.nanmean(-1, keepdim=True)
@@ -150,22 +157,37 @@ class Units:
 
     def _levels(self, raw: Episode) -> tuple[Tensor, Tensor]:
         """The target's level `[B, C, 1]`, and the references divided by their own levels."""
-        least = torch.tensor(self.least_level)
-        levels = raw.references.nanmean((2, 4)).maximum(least)
+        least, grain = torch.tensor(self.least_level), self._grain
+        levels, usual = raw.references.nanmean((2, 4)), torch.tensor(self.mean).maximum(least)
+        if grain.any():
+            count = (~raw.references.isnan()).sum((2, 4))
+            pooled = weighted_mean(levels, raw.scores[:, None], -1)[..., None]
+            in_one_view = count.sum(-1, keepdim=True) / raw.references.shape[2]
+            pooled = _shrunken(pooled, in_one_view, usual, grain).maximum(least)
+            levels = _shrunken(levels, count, pooled, _POOLED_SALES * grain)
+        levels = levels.maximum(least)
         shapes = raw.references / levels[:, :, None, :, None]
         prior = weighted_mean(levels.log(), raw.scores[:, None], -1).exp()[..., None]
-        prior = first_known(prior, torch.tensor(self.mean).maximum(least))
-        shape = weighted_mean(shapes[:, :, -1], raw.scores[:, None, :, None], -2).nan_to_num(1.0)
+        prior = first_known(prior, usual)
+        views = reference_mean(raw._replace(references=shapes))
+        shape = views[:, :, -1].nan_to_num(1.0)
+        if self.grain is not None and views.shape[2] > 1:
+            # What its references read at the same time, such as a wet week, is not its own size.
+            shape = first_known(views[:, :, 1], shape)
         seen = raw.target
         if raw.regression is not None:
             seen = first_known(seen, raw.regression.clamp(min=0))
         weight = (shape * ~seen.isnan()).sum(-1, keepdim=True)
-        grain = 0.0 if self.grain is None else torch.tensor(self.grain)
         ratio = (seen.nansum(-1, keepdim=True) + grain) / (weight * prior + grain)
         ratio = ratio.log().nan_to_num(0, 0, 0)
         # A ratio that chance could explain is left for the network to judge.
         belief = ratio.square() / (ratio.square() + _CHANCE / weight)
         return prior * (ratio * belief).exp(), shapes
+
+
+def _shrunken(level: Tensor, count: Tensor, prior: Tensor, sales: Tensor) -> Tensor:
+    """The mean of `count` readings at `level`, and of as many at `prior` as add up to `sales`."""
+    return (count * level + sales) / (count + sales / prior)
 
 
 def _range(values: np.ndarray) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ COLD_START = {
     "known-mean": f"{_HERE}.classical:KnownMean",
     "reference-mean": f"{_HERE}.classical:ReferenceMean",
     "shifted-mean": f"{_HERE}.classical:ShiftedMean",
+    "regression": f"{_HERE}.departures:DepartureRegression",
     "launch-curve": f"{_HERE}.launch:LaunchCurve",
     "network": f"{_HERE}.network:Network",
     PAPER: f"{_HERE}.paper:Paper",
