@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from stgraph.core.method import Method, NotApplicable
+from stgraph.core.model import DEFAULT
 from stgraph.core.records import record
 from stgraph.jobs.borrowing.futures import ForecastDatabase
 from stgraph.jobs.borrowing.queries import Query
@@ -78,13 +79,18 @@ class Departures(Solver):
         return (usual + (terms * slopes).sum(-1))[None]
 
 
+@dataclass(frozen=True)
 class DepartureRegression(Method[Examples, Query]):
+    method: str = DEFAULT
+
     summary = "Regression on how far from usual the series and the related ones have lately been"
     prior = 1.0  # a network learns few dates by heart, and so few slopes cannot
 
     def learn(self, data: Examples, run: Run) -> Departures:
         database, search = data.database, data.search
         assert isinstance(database, ForecastDatabase)
+        if database.launches and self.method == DEFAULT:
+            raise NotApplicable("the launch curve is the regression that suits these series")
         if not len(data.sampler):
             raise NotApplicable(f"{database.rows} rows are too few for a regression")
         count = int(np.clip(_CELLS // database.horizon, _LEAST_WINDOWS, _MOST_WINDOWS))
