@@ -29,7 +29,7 @@ class Fault(NamedTuple):
 
 def tabulate(data: SensorData, faults: Iterable[Fault]) -> pd.DataFrame:
     """`sensor, start, end, kind`, in the order of the sensors. `end` is the last faulty step."""
-    ordered = sorted(faults)
+    ordered = sorted(set(faults))
     column, start, stop = np.array([fault[:3] for fault in ordered], np.intp).reshape(-1, 3).T
     columns = {
         "sensor": pd.array([data.ids[number] for number in column], str),

@@ -10,6 +10,7 @@ import stgraph as sg
 from stgraph.cli import main
 from stgraph.data.shop import simulate_shop
 from stgraph.faults import describe, mask_of
+from stgraph.faults.table import Fault, tabulate
 from tests.faults.test_screen import network, readings
 
 DATA = sg.simulate_network(24, 1500, seed=2)[0]
@@ -336,3 +337,7 @@ def test_a_run_at_a_limit_is_stuck_if_it_dwarfs_the_others():
     values = sound("saturation")
     values[100:400, 3] = 100
     assert is_about(found(values), "s3", 100, 400, "stuck", slack=20)
+
+
+def test_a_span_that_is_found_twice_is_listed_once():
+    assert len(tabulate(DATA, [Fault(3, 0, 858, "drift"), Fault(3, np.intp(0), 858, "drift")])) == 1
