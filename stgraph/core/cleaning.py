@@ -12,6 +12,7 @@ from stgraph.faults import describe, find_faults, mask_of, screen
 FAULTS = ("warn", "drop", "keep")
 _MOST_SEARCHED = 10_000_000  # readings
 _CELLS_A_SECOND = 100_000  # of max_time, which is about a twentieth of it
+_CELLS_A_SENSOR = 400  # that take as long as finding its references
 
 
 class Readings(NamedTuple):
@@ -60,7 +61,9 @@ def clean(
 
 def worth_searching(data: SensorData, max_time: float | None) -> bool:
     """Whether a search for faults, only to warn of them, is a small part of a fit."""
-    return data.values[..., 0].size <= min(_MOST_SEARCHED, (max_time or np.inf) * _CELLS_A_SECOND)
+    rows, sensors, _ = data.values.shape
+    cost = (rows + _CELLS_A_SENSOR) * sensors
+    return rows * sensors <= _MOST_SEARCHED and cost <= (max_time or np.inf) * _CELLS_A_SECOND
 
 
 def _without(data: SensorData, suspect: np.ndarray | None) -> SensorData:

@@ -42,9 +42,7 @@ def silent_spans(series: np.ndarray, references: np.ndarray, counts: bool) -> li
     return [fault for evidence, fault in found if evidence > limit]
 
 
-def lone_spikes(
-    found: Estimates, witnesses: np.ndarray, resting: np.ndarray, counts: bool
-) -> list[Fault]:
+def lone_spikes(found: Estimates, witnesses: np.ndarray, resting: np.ndarray) -> list[Fault]:
     """Large readings of the sensors that are `resting`, with nothing around them.
 
     A shower would also show in the steps beside it, or at the sensor's `witnesses` `[N, K]`.
@@ -52,9 +50,12 @@ def lone_spikes(
     if np.count_nonzero(resting) <= FEWEST_REFERENCES:
         return []
     size = found.readings - found.zero[:, None].astype(np.float32)
+    # One count, or one tip of a gauge, in whatever units.
+    steps = np.min(size, 1, where=size > _TRACE, initial=np.inf) * found.unit
+    step = quantiles(np.where(resting & np.isfinite(steps), steps, np.nan), [0.5])[0]
     sample, peaks, showers, spikes = sample_rows(size.shape[1] - 2, _SAMPLE_ROWS), [], [], []
     for column in np.flatnonzero(resting).tolist():
-        x, least = size[column], max(_BESIDE, counts / found.unit[column])
+        x, least = size[column], max(_BESIDE, step / found.unit[column])
         rows = 1 + np.union1d(np.flatnonzero(x[1:-1] > 1), sample[x[1 + sample] > _TRACE])
         theirs = size[np.unique(witnesses[column])[:, None, None], rows + np.arange(-1, 2)[:, None]]
         around = np.fmax.reduce(theirs, (0, 1), initial=0).clip(x[rows - 1]).clip(x[rows + 1])

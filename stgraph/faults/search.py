@@ -78,7 +78,7 @@ def find_faults(data: SensorData) -> pd.DataFrame:
         named = name(shifted_spans(surprises, but=named))
         name(f for f in outlines if f.kind == "spike" and f.column not in named)
         witnesses = np.hstack([found.references, nearest])
-        name(lone_spikes(found, witnesses, ranges.centre == 0, counts))
+        name(lone_spikes(found, witnesses, ranges.centre == 0))
         # Where many sensors lead or lag, as districts do in an epidemic, lags are real.
         clocks = {fault.column for fault in faults if fault.kind == "clock"}
         if len(clocks) > _MOST_CLOCKS * len(series) + 1:

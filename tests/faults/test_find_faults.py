@@ -324,13 +324,14 @@ def test_a_counter_that_is_silent_for_long_is_stuck():
     assert found(values) == [["s3", 200, 399, "stuck"]]
 
 
-def test_a_downpour_that_no_other_gauge_sees_is_a_spike():
+@pytest.mark.parametrize("unit", [1, 25.4, 1000])
+def test_a_downpour_that_no_other_gauge_sees_is_a_spike(unit):
     values = showers()
     row = 1 + np.flatnonzero(np.convolve(values.sum(1), np.ones(3), "valid") == 0)[20]
     values[row, 3] = 45
-    assert found(values) == [["s3", row, row, "spike"]]
+    assert found(values / unit) == [["s3", row, row, "spike"]]
     values[row, 4:] = 8
-    assert not found(values)
+    assert not found(values / unit)
 
 
 def test_a_run_at_a_limit_is_stuck_if_it_dwarfs_the_others():
