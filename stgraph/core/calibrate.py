@@ -47,7 +47,8 @@ def calibrate(
     scale, sides = fit_error_scale(replace(held, truth=likely), estimate, limits, inside)
     error = likely - estimate.centre
     # The next unit is not among those seen, and with few of them it often lies further out.
-    error *= (1 + 0.5 / (held.unit.max() + 3)) / np.where(error < 0, *sides)
+    units = held.unit.max() + 1
+    error *= (1 + np.clip(4 / units, 0.5, 1) / (units + 2)) / np.where(error < 0, *sides)
     pooled = _thinned(error[inside], min(len(error), _RANKS))
     calibration = Calibration(pooled[None], limits, scale, at_limits=at_limits.mean(1)[:, None])
     key = calibration.key(estimate, sides[1])

@@ -140,14 +140,18 @@ def for_cold_start(
         most = len(replayed) * _AGES if task.launches else _MOST_WINDOWS
         count = int(np.clip(_WINDOWS_PER_CELL * len(validation), _LEAST_WINDOWS, most))
         windows = validation.draw(count, run.rng(1))
-        folds.append(_window_fold(examples, windows, len(database.ids) + _dates(database, windows)))
+        folds.append(
+            _window_fold(examples, windows, len(database.ids) + _evidence(database, windows))
+        )
     return task, Split(examples, folds)
 
 
-def _dates(database: Database, windows: TargetWindows) -> Tensor:
-    """`[B, T]`: the scored rows, dealt in order into units. All series share a date's errors."""
+def _evidence(database: Database, windows: TargetWindows) -> Tensor:
+    """Runs of the scored dates, or the series if those are fewer: each has errors of its own."""
     steps = database.steps(windows.start)
     rows = steps[windows.scored.any(1)].unique()
+    if len(windows.series.unique()) < min(len(rows), _DATE_UNITS):
+        return windows.series
     return torch.searchsorted(rows, steps) * _DATE_UNITS // max(len(rows), 1)
 
 

@@ -170,16 +170,21 @@ class Units:
         prior = weighted_mean(levels.log(), raw.scores[:, None], -1).exp()[..., None]
         prior = first_known(prior, usual)
         views = reference_mean(raw._replace(references=shapes))
-        shape = views[:, :, -1].nan_to_num(1.0)
-        if self.grain is not None and views.shape[2] > 1:
-            # What its references read at the same time, such as a wet week, is not its own size.
-            shape = first_known(views[:, :, 1], shape)
-        seen = raw.target
+        seen, shape = raw.target, views[:, :, -1].nan_to_num(1.0)
         if raw.regression is not None:
             seen = first_known(seen, raw.regression.clamp(min=0))
-        weight = (shape * ~seen.isnan()).sum(-1, keepdim=True)
-        ratio = (seen.nansum(-1, keepdim=True) + grain) / (weight * prior + grain)
-        ratio = ratio.log().nan_to_num(0, 0, 0)
+
+        def against(shape: Tensor) -> tuple[Tensor, Tensor]:
+            weight = (shape * ~seen.isnan()).sum(-1, keepdim=True)
+            sold = seen.nansum(-1, keepdim=True)
+            return ((sold + grain) / (weight * prior + grain)).log(), weight
+
+        ratio, weight = against(shape)
+        if self.grain is not None and views.shape[2] > 1:
+            # As far as its references shared it, as in a wet week, a departure is not its size.
+            now = against(first_known(views[:, :, 1], shape))[0].nan_to_num(0, torch.inf)
+            ratio = now.clamp(ratio.clamp(max=0), ratio.clamp(min=0))
+        ratio = ratio.nan_to_num(0, 0, 0)
         # A ratio that chance could explain is left for the network to judge.
         belief = ratio.square() / (ratio.square() + _CHANCE / weight)
         return prior * (ratio * belief).exp(), shapes

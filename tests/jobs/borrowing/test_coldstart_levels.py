@@ -37,7 +37,7 @@ def test_intervals_of_rare_cases_beat_one_interval_for_all(seed):
     truth = cells["truth"]
     plain = interval_score(0, truth.quantile(0.95), truth)
     assert interval_score(cells["lower"], cells["upper"], truth) < plain
-    assert (truth > cells["upper"]).mean() < 0.07
+    assert result.coverage > 86
 
 
 def test_a_spell_that_the_references_are_in_reaches_a_series_with_no_readings():
@@ -48,10 +48,11 @@ def test_a_spell_that_the_references_are_in_reaches_a_series_with_no_readings():
     assert errors["default"] < 0.6 * errors["reference-mean"]
 
 
-def test_a_wet_week_is_not_taken_for_the_size_of_a_series():
+@pytest.mark.parametrize(("own", "others"), [(5, 5), (0.2, 0.2), (1, 0.02), (1, 0)])
+def test_an_odd_week_of_the_references_is_not_taken_for_the_size_of_a_series(own, others):
     rng = np.random.default_rng(0)
     values = rng.gamma(20, np.geomspace(0.1, 1, 24), (200, 24))
-    values[-3:] *= 5
+    values[-3:] *= np.where(np.arange(24) == 12, own, others)
     values[:-3, 12] = np.nan
     data = towns(values)
     model = sg.ColdStart(horizon=4, period=20, method="reference-mean", verbose=False)

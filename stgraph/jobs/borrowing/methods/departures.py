@@ -21,7 +21,7 @@ _CELLS = 60_000
 _LEAST_WINDOWS, _MOST_WINDOWS = 256, 4000
 _TIMESCALES = torch.tensor([torch.inf, 12.0, 2.0])  # steps of lead, over which a slope may fade
 _PENALTY = 0.01
-_WILD = 16.0  # spreads, where an error stops counting for more
+_WILD = 16.0  # units or spreads, whichever is more, where an error stops counting for more
 _TIME_SHARE = 0.1
 
 
