@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from stgraph.baselines.layout import SiteLayout, Sites, as_slice, spans
+from stgraph.baselines.layout import SiteLayout, Sites, as_slice
 from stgraph.baselines.spatial import Form
 from stgraph.baselines.variogram import Variogram
+from stgraph.data.spans import spans
 
 _CHUNK = 1 << 20  # numbers in a temporary array
 _PLACES = 512  # at a time: their covariances with the sensors then stay in the cache

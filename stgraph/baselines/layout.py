@@ -1,6 +1,5 @@
 """Where the sensors and the places are, and the edges between them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -130,12 +129,6 @@ class SiteLayout:
         used, counts = np.unique(home, return_counts=True)
         groups = np.split(home.argsort(), counts.cumsum())[:-1]
         return [(x, self.sensors.around(cells[i])) for x, i in zip(groups, used, strict=True)]
-
-
-def spans(count: int, size: int) -> Iterator[slice]:
-    """`range(count)` in consecutive pieces of at most `size` (at least 1)."""
-    size = max(size, 1)
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def as_slice(positions: np.ndarray) -> Index:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from stgraph import space
-from stgraph.baselines.layout import SiteLayout, as_slice, spans
+from stgraph.baselines.layout import SiteLayout, as_slice
+from stgraph.data.spans import spans
 
 _CHUNK = 1 << 20  # numbers in a temporary array
 _CACHED = 1 << 16

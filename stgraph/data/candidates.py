@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stgraph import space
+from stgraph.data.spans import spans
 
 EXACT_SENSORS = 2000  # up to here, all pairs cost no more than hashing
 _LEAST_ROWS = 1000
@@ -82,8 +83,7 @@ def find_candidates(
 
 
 def _blocks(count: int, cells_each: int) -> Iterator[slice]:
-    size = max(1, _BLOCK_CELLS // cells_each)
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+    return spans(count, _BLOCK_CELLS // cells_each)
 
 
 class _Series:

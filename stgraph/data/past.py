@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stgraph.data.sensor_data import SensorData
+from stgraph.data.spans import spans
 from stgraph.data.timeline import future_times
 
 _BLOCK_CELLS, _LEAST_COLUMNS = 250_000, 32
@@ -107,8 +108,7 @@ class Past:
 
 def column_blocks(values: np.ndarray) -> Iterator[slice]:
     """Slices of axis 1, whose temporaries stay small."""
-    width = max(_LEAST_COLUMNS, _BLOCK_CELLS // values[:, 0].size)
-    return (slice(start, start + width) for start in range(0, values.shape[1], width))
+    return spans(values.shape[1], max(_LEAST_COLUMNS, _BLOCK_CELLS // values[:, 0].size))
 
 
 def evenly_spread(rows: np.ndarray, most: int) -> np.ndarray:

@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from stgraph.data.spans import spans
+
 TAIL = 0.05  # of the readings, on either side, lie outside the usual range
 FEWEST = 20  # readings that give a sensor a range of its own
 SHORTEST = 12  # readings of a lasting fault
@@ -19,8 +21,7 @@ _BLOCK_CELLS = 1 << 20
 
 def blocks(count: int, length: int) -> Iterator[slice]:
     """Slices of `count` series of this `length`, each small enough to copy."""
-    size = max(1, _BLOCK_CELLS // max(length, 1))
-    return (slice(start, start + size) for start in range(0, count, size))
+    return spans(count, _BLOCK_CELLS // max(length, 1))
 
 
 @lru_cache(64)

@@ -12,6 +12,7 @@ from stgraph.baselines.history.sources import LONGEST_LAG, find_sources
 from stgraph.baselines.history.usual import SEASONS, Season, usual
 from stgraph.baselines.regression import LEAST_ROWS
 from stgraph.data.scaling import Scaler
+from stgraph.data.spans import spans
 
 MARGIN = LONGEST_LAG + 2
 _SOURCES = 28
@@ -95,8 +96,7 @@ class History:
         return np.stack(sums) / max(int(self._lenders.sum()), 1)
 
     def blocks(self, lines: np.ndarray, cells_each: int = 1) -> Iterator[np.ndarray]:
-        size = max(1, _BLOCK_CELLS // (self.steps * cells_each))
-        return (lines[first : first + size] for first in range(0, len(lines), size))
+        return (lines[x] for x in spans(len(lines), _BLOCK_CELLS // (self.steps * cells_each)))
 
     def profile(self, lines: np.ndarray, season: int = 0) -> np.ndarray:
         """The lines of `filled` that hold these lines' usual values."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stgraph.data.spans import spans
 from stgraph.errors import InputError
 from stgraph.io.readers.names import key
 from stgraph.io.readers.options import listing, quoted
@@ -106,8 +107,7 @@ class Table:
 
 def blocks(rows: int, width: int = 1) -> Iterator[slice]:
     """Runs of rows small enough that what is computed from one stays in the cache."""
-    size = max(2**15 // width, 64)
-    return (slice(start, start + size) for start in range(0, rows, size))
+    return spans(rows, max(2**15 // width, 64))
 
 
 def text_columns(frame: pd.DataFrame) -> list[str]:

@@ -1,6 +1,6 @@
 """Windows to forecast: a few known steps, an origin, and references from earlier periods."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stgraph.data.spans import spans
 from stgraph.data.timeline import future_times
 from stgraph.jobs.borrowing.database import Batch, Database, Presence, References, TargetWindows
 from stgraph.jobs.borrowing.effects import Effects
@@ -65,10 +66,9 @@ class ForecastDatabase(Database):
             profile[block] = _mean_of_past_periods(self._lent[block], self.period)
         return profile
 
-    def _blocks(self) -> list[slice]:
+    def _blocks(self) -> Iterator[slice]:
         """Of the series of `padded`, so that no step on the way copies all the readings."""
-        size = 1 + _BLOCK_CELLS // self.padded[0].numel()
-        return [slice(first, first + size) for first in range(0, len(self.padded), size)]
+        return spans(len(self.padded), 1 + _BLOCK_CELLS // self.padded[0].numel())
 
     @cached_property
     def _inputs(self) -> list[Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from stgraph.core.records import record
 from stgraph.data.past import Past
 from stgraph.data.profile import Profile
+from stgraph.data.spans import spans
 from stgraph.data.timeline import calendar
 from stgraph.jobs.forecasting.inputs import RECENT_INPUTS, KnownInputs
 from stgraph.jobs.forecasting.scales import LogScale
@@ -67,9 +68,7 @@ def _encoded(
     """At `rows`: the latest readings' scores, where a reading is missing, and the target's age."""
     scores = np.empty((len(rows), *past.values.shape[1:]), np.float32)
     missing, age = np.empty(scores.shape, bool), np.empty(scores.shape[:2], np.int16)
-    size = max(1, _CELLS_PER_PASS // past.values[0].size)
-    for start in range(0, len(rows), size):
-        block = slice(start, start + size)
+    for block in spans(len(rows), _CELLS_PER_PASS // past.values[0].size):
         scores[block] = np.nan_to_num(encoding.scores(past.latest[rows[block]]), copy=False)
         missing[block] = np.isnan(past.values[rows[block]])
         age[block] = past.age(rows[block]).clip(max=_OLDEST)

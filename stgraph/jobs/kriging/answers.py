@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from stgraph.baselines.layout import spans
 from stgraph.core.model import Model
 from stgraph.core.outputs import Layers, Outputs, Sheet
+from stgraph.data.spans import spans
 from stgraph.errors import InputError, option
 from stgraph.jobs.kriging.query import Query
 from stgraph.jobs.kriging.task import KrigingTask

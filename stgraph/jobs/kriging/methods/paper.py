@@ -6,10 +6,11 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from stgraph.baselines.layout import SiteLayout, spans
+from stgraph.baselines.layout import SiteLayout
 from stgraph.core.method import Estimate, Split, Trained
 from stgraph.core.records import architecture, record
 from stgraph.data.metrics import mae
+from stgraph.data.spans import spans
 from stgraph.errors import InputError
 from stgraph.graph import Graph
 from stgraph.jobs.kriging.methods.base import FittedMethod, KrigingMethod

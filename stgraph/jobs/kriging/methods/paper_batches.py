@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stgraph.baselines.layout import spans
+from stgraph.data.spans import spans
 from stgraph.errors import option
 from stgraph.graph import Graph
 from stgraph.models.kits import KITS, kits_loss

@@ -12,9 +12,9 @@ from scipy import sparse
 from torch import Tensor
 
 from stgraph.baselines import spatial
-from stgraph.baselines.layout import spans
 from stgraph.core.method import Estimate
 from stgraph.core.records import architecture, record
+from stgraph.data.spans import spans
 from stgraph.graph import Graph
 from stgraph.jobs.kriging.methods.base import FittedMethod
 from stgraph.jobs.kriging.methods.kriging import Kriged, Kriging

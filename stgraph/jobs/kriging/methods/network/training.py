@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from stgraph.baselines import spatial
-from stgraph.baselines.layout import spans
 from stgraph.core.method import Estimate, NotApplicable, Split, Trained
 from stgraph.core.model import DEFAULT
 from stgraph.data.metrics import mae
+from stgraph.data.spans import spans
 from stgraph.jobs.kriging.folds import pooled_mae
 from stgraph.jobs.kriging.methods.base import KrigingMethod
 from stgraph.jobs.kriging.methods.kriging import ForSkewed, Kriging
