@@ -18,6 +18,7 @@ _SMALL = 0.02  # of a quantity's mean, added before its logarithm is taken
 _WILD = 8.0  # times its expected size, where an error stops counting for more
 _GROUP_PRIOR = 6.0  # units' worth of belief that a group is like the rest
 _ITERATIONS = 12
+_IN_PROPORTION = (-20.0, 20.0, 1.0, 1.0)  # as one of `ErrorScale.terms`
 
 
 def _sizes(estimate: Estimate, cells: Cells, limits: Limits) -> Iterator[tuple[str, np.ndarray]]:
@@ -90,12 +91,16 @@ def fit_error_scale(
     """
     cells, spread = held.cells, held.cells.spread
     error = np.where(inside, (held.truth - estimate.centre) / spread, 0.0)
-    if np.count_nonzero(error) < _LEAST_CELLS or held.unit.max() < 2:
-        return ErrorScale(), [spread, spread]
     small = {
         name: _SMALL * float(np.mean(np.maximum(size, 0) / spread)) + 1e-9
         for name, size in _sizes(estimate, cells, limits)
     }
+    if np.count_nonzero(error) < _LEAST_CELLS or held.unit.max() < 2:
+        scale = ErrorScale()
+        if "upper tail" in small and inside.mean() < 0.5:
+            # Few of these readings left the limit, and a network's tail has seen far more that did.
+            scale = ErrorScale(small, {"upper tail": _IN_PROPORTION})
+        return scale, scale.at(estimate, cells, limits)
     features = _features(estimate, cells, limits, small)
     ranges = {name: np.quantile(x, [0.001, 0.999]) for name, x in features.items()}
     ranges = {name: r for name, r in ranges.items() if r[1] - r[0] > 1e-4 * np.abs(r).max()}
