@@ -6,7 +6,11 @@ import pytest
 from scipy import signal, stats
 
 import stgraph as sg
+from stgraph.core.calibrate import calibrate
+from stgraph.core.distribution import Calibrated
+from stgraph.core.held_out import HeldOut
 from stgraph.core.limits import Limits
+from stgraph.core.method import Cells, Estimate
 from tests.core.toy import Toy, network
 
 ROWS, SENSORS = 1400, 40
@@ -192,3 +196,15 @@ def test_a_bias_of_the_held_out_rows_is_not_expected_of_the_rows_ahead():
     table = model.fit(data.slice(0, 200)).predict(data.slice(0, 220), level=90)
     truth = data.values[220:223, :, 0].ravel()
     assert (table["upper"] >= truth).mean() > 0.8
+
+
+def test_rare_readings_take_their_upper_bound_from_a_learned_tail():
+    rng, cell = np.random.default_rng(0), np.arange(2000)
+    size = np.where(cell % 2, 10.0, 1.0)
+    truth = (rng.random(2000) < 0.08) * rng.exponential(size)
+    estimate = Estimate(0.08 * size, 0 * size, 0 * size, size)
+    # The task's spread is the same everywhere, and too few readings are above 0 to correct it.
+    held = HeldOut(truth, {}, Cells().map(np.ravel, size.shape), cell // 200, *[0 * cell] * 5)
+    calibration = calibrate(held, estimate, Limits(0.0), debias=False)
+    upper = Calibrated(calibration, estimate, held.cells).quantile(0.98)
+    assert 5 < upper[1] / upper[0] < 20
