@@ -84,7 +84,7 @@ class DepartureRegression(Method[Examples, Query]):
     method: str = DEFAULT
 
     summary = "Regression on how far from usual the series and the related ones have lately been"
-    prior = 1.0  # a network learns few dates by heart, and so few slopes cannot
+    prior = 0.8  # a network learns few dates by heart, and so few slopes cannot
 
     def learn(self, data: Examples, run: Run) -> Departures:
         database, search = data.database, data.search
