@@ -51,8 +51,8 @@ def lone_spikes(found: Estimates, witnesses: np.ndarray, resting: np.ndarray) ->
         return []
     size = found.readings - found.zero[:, None].astype(np.float32)
     # One count, or one tip of a gauge, in whatever units.
-    steps = np.min(size, 1, where=size > _TRACE, initial=np.inf) * found.unit
-    step = quantiles(np.where(resting & np.isfinite(steps), steps, np.nan), [0.5])[0]
+    steps = np.fmin.reduce(size, 1, where=size > _TRACE, initial=np.nan) * found.unit
+    step = quantiles(steps[resting], [0.5])[0]
     sample, peaks, showers, spikes = sample_rows(size.shape[1] - 2, _SAMPLE_ROWS), [], [], []
     for column in np.flatnonzero(resting).tolist():
         x, least = size[column], max(_BESIDE, step / found.unit[column])
