@@ -12,7 +12,7 @@ from stgraph.core.method import Cells, Estimate
 from stgraph.core.records import record
 
 _MOST_CELLS = 40_000
-_LEAST_CELLS = 200  # with fewer, the task's own spread stands
+_LEAST_CELLS = 200  # with fewer, no slopes are fitted
 _PENALTIES = (0.002, 0.05, 1.0, 30.0)
 _SMALL = 0.02  # of a quantity's mean, added before its logarithm is taken
 _WILD = 8.0  # times its expected size, where an error stops counting for more

@@ -43,16 +43,17 @@ def _terms(episode: Episode, context: int) -> tuple[Tensor, Tensor, Tensor]:
     shared, apart = current - usual, episode.target - first_known(current, usual)
     shape, alone = usual - usual.mean(-1, keepdim=True), mean(episode.target) - usual
     count = (~apart.isnan()).sum(-1, keepdim=True)
+    spell, offset, readings = mean(shared), mean(apart), count.clamp(min=1)
     doubt = spread.square() / (1 + spread.square())
     # A product with the shape lets a level that has moved scale the swings too.
     borrowed = [
         *(shape, usual - latest(usual), usual - mean(usual), usual * doubt),
         *((earlier - usual).nan_to_num(), mean(earlier - usual)),
-        *(mean(shared), latest(shared), shape * mean(shared).tanh()),
+        *(spell, latest(shared), shape * spell.tanh()),
     ]
     own = [
-        *(mean(apart), latest(apart), shape * mean(apart).tanh(), mean(apart) / count.clamp(min=1)),
-        *(alone, latest(episode.target) - usual, alone * doubt, alone / count.clamp(min=1)),
+        *(offset, latest(apart), shape * offset.tanh(), offset / readings),
+        *(alone, latest(episode.target) - usual, alone * doubt, alone / readings),
     ]
     new = (count == 0).to(usual)
     terms = [*(new * x for x in borrowed), *((1 - new) * x for x in borrowed + own)]
